@@ -1,0 +1,1 @@
+"""Model to Report: statistics, rules, shapes, policy, diff and exports."""

@@ -1,0 +1,177 @@
+"""The JSON documents of an audit: the analysis that files determine, and the report that judges it."""
+
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+SCHEMA_VERSION = 1
+
+Severity = Literal["error", "warning", "info"]
+Verdict = Literal["pass", "fail"]
+Dims = list[int | str | None]
+
+
+class FileEntry(TypedDict):
+    path: str
+    bytes: int
+    sha256: str
+    archive: str | None
+    """The path of the archive that holds the file, if any."""
+
+
+class Port(TypedDict):
+    name: str
+    dtype: str | None
+    shape: Dims | None
+
+
+class Summary(TypedDict):
+    nodes: int | None
+    parameters: int | None
+    weight_bytes: int | None
+    ops: dict[str, int]
+    runtime_ops: dict[str, int] | None
+    macs: int | None
+    inputs: list[Port]
+    outputs: list[Port]
+    opsets: dict[str, int]
+    ir_version: int | None
+
+
+class Histogram(TypedDict):
+    """Counts of finite values in equal bins from the tensor's `min` to its `max`."""
+
+    counts: list[int]
+    sampled: bool
+    """The counts are of a fixed sample of a large tensor, not of all its values."""
+
+
+class TensorEntry(TypedDict):
+    """The figures are of finite values, and null where the values could not be read."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+    count: int
+    bytes: int
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+    zeros: int | None
+    nan: int | None
+    inf: int | None
+    histogram: Histogram | None
+    fingerprint: str | None
+    """Equal for tensors of the same type and the same stored values, whatever their names and shapes."""
+    role: str
+    encoding: str | None
+    node: str | None
+    file: str | None
+    offset: int | None
+
+
+class Finding(TypedDict):
+    rule: str
+    severity: Severity
+    message: str
+    hint: str | None
+    waived: bool
+    waiver: str | None
+    """The reason given for the waiver."""
+    file: str | None
+    offset: int | None
+    node: str | None
+    tensor: str | None
+    expected_bytes: int | None
+    actual_bytes: int | None
+    in_weights: bool
+    """The file is cut, and the cut falls in weight data."""
+
+
+class Edge(Port):
+    """A value at a node. `name` is the value's; `argument` is what the operator calls it."""
+
+    argument: str | None
+
+
+class WeightLink(TypedDict):
+    argument: str | None
+    tensor: str
+
+
+class AttributeEntry(TypedDict):
+    name: str
+    value: Any
+    default: bool
+    label: str | None
+
+
+class NodeEntry(TypedDict):
+    name: str
+    op: str
+    domain: str
+    category: str
+    inputs: list[Edge]
+    """Values that flow in. Stored tensors are under `weights`."""
+    outputs: list[Edge]
+    after: list[str]
+    weights: list[WeightLink]
+    attributes: list[AttributeEntry]
+    fused: list[str]
+    parameters: int
+    macs: int | None
+    graphs: "list[GraphEntry]"
+
+
+class GraphEntry(TypedDict):
+    name: str
+    inputs: list[Port]
+    outputs: list[Port]
+    nodes: list[NodeEntry]
+
+
+class GraphView(GraphEntry):
+    """A main graph with all that is needed to show it."""
+
+    functions: list[GraphEntry]
+    docs: dict[str, str]
+    """What each operator does, by `op`."""
+
+
+class Description(TypedDict):
+    """What an analysis and a report share."""
+
+    entry: str | None
+    """The path of the model's main file."""
+    format: str | None
+    format_version: str | None
+    producer: str | None
+    metadata: dict[str, str]
+    files: list[FileEntry]
+    summary: Summary
+    tensors: list[TensorEntry]
+    findings: list[Finding]
+
+
+class Analysis(Description):
+    """Depends only on the files, the entry, the input shapes and the analyser's version."""
+
+    analyser: str
+    graph: GraphView | None
+    runtime_graph: GraphView | None
+
+
+class PolicyUsed(TypedDict):
+    source: str
+    """`default`, `stored`, `uploaded`, or the path of a policy file."""
+    text: str | None
+
+
+class Report(Description):
+    schema_version: int
+    verdict: Verdict
+    analyser: str
+    policy: PolicyUsed
+    baseline: str | None
+    """What the model was compared with: `NAME@VERSION`, or a path."""

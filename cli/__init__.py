@@ -1,0 +1,1 @@
+"""The `weighbridge` command and its HTTP client."""

@@ -1,0 +1,1 @@
+"""Files to Model: one graph form, and one reader per format. Nothing that a file names is run or imported."""

@@ -1,0 +1,53 @@
+"""Things that arrive under a model's name and are no model: empty files, Git LFS pointers, error pages."""
+
+from __future__ import annotations
+
+import re
+
+from parsers.model import Problem
+from parsers.upload import File
+
+_BOM = rb"(?:\xef\xbb\xbf)?"
+_LFS = re.compile(_BOM + rb"version https://git-lfs\.github\.com/spec/")
+_LFS_SIZE = re.compile(rb"^size (\d{1,19})\r?$", re.MULTILINE)
+_HTML = re.compile(_BOM + rb"\s*(?:<!--.{0,999}?-->\s*)?<(?:!doctype\s+html|html|head|body)[\s>]", re.I | re.S)
+_TITLE = re.compile(rb"<title[^>]*>\s*([^<]{1,80})", re.I)
+_SERVER_ERROR = re.compile(
+    _BOM + rb"""\s*(?:(?:<\?xml[^>]*>\s*)?<Error>|\{\s*"(?:error|errors|message|detail)"\s*:"""
+    rb"|(?:40\d:? )?(?:Entry not found|Not Found|Unauthorized|Forbidden|Invalid username or password)\b)"
+)
+
+DOWNLOAD_AGAIN = "A download probably saved the server's reply. Check its address and credentials, and fetch it again."
+
+
+def lfs_pointer(file: File) -> Problem | None:
+    if not _LFS.match(file.head):
+        return None
+    size = _LFS_SIZE.search(file.head)
+    real = f"a file of {int(size[1]):,} bytes" if size else "the real file"
+    return Problem(
+        "file.lfs-pointer",
+        f"{file.path} is a Git LFS pointer of {file.size:,} bytes that stands for {real}.",
+        "The checkout did not fetch large files. Run `git lfs pull`, or set `lfs: true` on the checkout step.",
+        file=file.path,
+        expected_bytes=int(size[1]) if size else None,
+        actual_bytes=file.size,
+    )
+
+
+def server_reply(head: bytes) -> str | None:
+    """What to call bytes that are a web server's reply, such as "an HTML page"; None if they are not."""
+    if _HTML.match(head):
+        title = _TITLE.search(head)
+        return "an HTML page" + (f' titled "{title[1].decode(errors="replace").strip()}"' if title else "")
+    return "a server's error message" if _SERVER_ERROR.match(head) else None
+
+
+def impostor(file: File) -> Problem | None:
+    """The problem with a file that should be a model and is one of the known stand-ins."""
+    if file.size == 0:
+        hint = "The step that should have written or copied it probably failed."
+        return Problem("file.unrecognized", f"{file.path} is empty.", hint, file=file.path)
+    if reply := server_reply(file.head):
+        return Problem("file.unrecognized", f"{file.path} is {reply}, not a model.", DOWNLOAD_AGAIN, file=file.path)
+    return lfs_pointer(file)

@@ -1,0 +1,309 @@
+"""The one graph form: what every parser returns, and all that the rules know of a model."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+from parsers.upload import Extent, File
+
+Severity = Literal["error", "warning", "info"]
+
+Dim: TypeAlias = int | str | None
+"""A size, the name of a dynamic one, or None where nothing is known."""
+Shape: TypeAlias = tuple[Dim, ...]
+"""Outermost dimension first."""
+InputShapes: TypeAlias = Mapping[str, tuple[int, ...]]
+Setting: TypeAlias = "bool | int | float | str | tuple[Setting, ...] | None"
+
+Role = Literal["weight", "bias", "scale", "constant", "state"]
+"""What a tensor is for, which decides the values that are suspect in it.
+
+weight: a learned kernel, matrix or embedding. bias: an additive term, rightly zero. scale: quantisation scales.
+constant: shapes, masks, scalars, and tensors of unknown use. state: running statistics and optimiser state.
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A fault that was seen in the model. `rule` is an id from the rule catalogue."""
+
+    rule: str
+    message: str
+    """Whole sentences that name the place and both numbers."""
+    hint: str | None = None
+    """The likely cause and the mend, where the evidence supports one."""
+    file: str | None = None
+    offset: int | None = None
+    node: str | None = None
+    tensor: str | None = None
+    expected_bytes: int | None = None
+    actual_bytes: int | None = None
+    severity: Severity | None = None
+    """Only where it differs from the rule's own."""
+    in_weights: bool = False
+    """For `file.corrupt`: the file is cut, and the cut falls in weight data."""
+
+
+class Malformed(Exception):
+    """A file cannot be read any further."""
+
+    def __init__(self, message: str, offset: int | None = None) -> None:
+        super().__init__(message)
+        self.offset = offset
+
+
+@dataclass(frozen=True, slots=True)
+class Encoding:
+    """How stored numbers become values, where the format itself defines that."""
+
+    name: str
+    decode: Callable[[NDArray[Any], int], NDArray[Any]]
+    """From a flat run of stored elements, and the row-major index of the first, to a flat run of values."""
+    key: bytes = b""
+    """The encoding's parameters (a table, scales). They are part of the tensor's fingerprint."""
+    positional: bool = False
+    """Whether a value depends on its index, as with one scale per channel."""
+    block: tuple[int, int] | None = None
+    """Elements and bytes per block. `decode` then gets uint8 rows of one block each, and `dtype` is a label."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tensor:
+    """Where a tensor is and how it is stored. Never its values."""
+
+    name: str
+    """Unique in the model."""
+    dtype: str
+    """The stored type: a key of `parsers.dtypes.DTYPES`, or a label for block types and unknown types."""
+    shape: tuple[int, ...]
+    nbytes: int
+    """The bytes that it needs in its file."""
+    data: tuple[Extent, ...] | bytes | None
+    """Its bytes, end to end, from its first element to its last. None where they are absent or misplaced.
+
+    Plain bytes are for small tensors that a graph spells out.
+    """
+    file: str | None = None
+    offset: int | None = None
+    """Where it starts, or should start, in `file`."""
+    role: Role = "weight"
+    node: str | None = None
+    """The node that owns it, or the first that reads it."""
+    strides: tuple[int, ...] | None = None
+    """In elements, none negative. None means row-major."""
+    big_endian: bool = False
+    encoding: Encoding | None = None
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    """What is known of a value without running the model."""
+
+    dtype: str | None = None
+    shape: Shape | None = None
+    content: tuple[Dim, ...] | None = None
+    """The elements of a small integer value, flat, for shape arithmetic."""
+    items: tuple[Type, ...] | None = None
+    """The members of a list or tuple."""
+
+
+UNKNOWN = Type()
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """A graph input or output, an initializer, or a weight bound to a node."""
+
+    name: str
+    type: Type = UNKNOWN
+    tensor: Tensor | None = None
+    advisory: bool = False
+    """The runtime does not hold callers to `type`, so a conflict that rests on it is only a warning."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    name: str
+    value: Setting
+    default: bool = False
+    """The value is the operator's default."""
+    label: str | None = None
+    """The meaning of an enumerated value."""
+
+
+class Misfit(Exception):
+    """Raised by a shape rule: the node cannot run on what it is given."""
+
+    def __init__(
+        self, rule: str, message: str, tensor: str | None = None, outputs: Sequence[Type] = ()
+    ) -> None:
+        super().__init__(message)
+        self.rule = rule
+        self.tensor = tensor
+        self.outputs = outputs
+        """What the node's own settings still say of its outputs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    """What a format knows of one kind of node."""
+
+    category: str = "other"
+    """One of: convolution, linear, recurrent, attention, normalization, activation, pooling, math, shape,
+    quantization, control, data, other."""
+    doc: str = ""
+    inputs: tuple[str, ...] = ()
+    """Argument names by position. The last also names any further inputs."""
+    shapes: Callable[[Node, Sequence[Type]], Sequence[Type]] | None = None
+    """From the types of the node's inputs to those of its outputs. May return fewer, and may raise Misfit."""
+    macs: Callable[[Node, Sequence[Type], Sequence[Type]], int | None] | None = None
+    """Multiply-accumulates, from input and output types; None where they cannot be known.
+
+    Only convolutions, matrix products and what is built from them have this rule. The rest cost nothing.
+    """
+
+
+PLAIN = Operator()
+
+
+class Trait(enum.IntFlag):
+    NONE = 0
+    UNKNOWN = enum.auto()
+    """The runtime does not know the operator unless the application registers it."""
+    DEBUG = enum.auto()
+    TRAINING = enum.auto()
+    EFFECT = enum.auto()
+    """Never dead: it matters although nothing reads it, or it only holds other nodes together."""
+    LOOP_BACK = enum.auto()
+    """Its outputs return to the head of a loop, which is no cycle."""
+    SHARED_NAME = enum.auto()
+    """Other nodes may have its name."""
+    UNCOUNTED = enum.auto()
+    """Not an operator record of the file: a further call of a shared layer, or glue that the parser added."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    name: str
+    """Never empty: see `unnamed`."""
+    op: str
+    inputs: tuple[str, ...] = ()
+    """Value names. An empty name is an omitted optional input."""
+    outputs: tuple[str, ...] = ()
+    attributes: tuple[Attribute, ...] = ()
+    weights: tuple[Value, ...] = ()
+    """Tensors that belong to the node, named by their use (`weight`, `bias`)."""
+    graphs: tuple[Graph, ...] = ()
+    """Subgraphs, which may read the values of the graphs around them."""
+    after: tuple[str, ...] = ()
+    """Control inputs: the names of nodes that must run first."""
+    operator: Operator = PLAIN
+    traits: Trait = Trait.NONE
+    domain: str = ""
+    input_names: tuple[str, ...] = ()
+    """Argument names, where they are this node's and not its operator's."""
+    fused: tuple[str, ...] = ()
+    """Activations applied to its result."""
+    offset: int | None = None
+    """Where its record starts in the model's entry file."""
+
+    def setting(self, name: str, default: Any = None) -> Any:
+        return next((a.value for a in self.attributes if a.name == name), default)
+
+    def weight(self, name: str) -> Value | None:
+        return next((w for w in self.weights if w.name == name), None)
+
+
+def unnamed(op: str, index: int) -> str:
+    """The name of a node that has none, from its position in its graph."""
+    return f"unnamed_{op}_{index}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Graph:
+    name: str
+    """For a subgraph, its use in its node: `body`, `then_branch`."""
+    nodes: tuple[Node, ...] = ()
+    inputs: tuple[Value, ...] = ()
+    """What a caller feeds. A node without inputs (ncnn's Input, a Placeholder) may stand for one."""
+    outputs: tuple[Value, ...] = ()
+    initializers: tuple[Value, ...] = ()
+    annotations: tuple[Value, ...] = ()
+    """Types that the file declares for inner values. They fill in what no shape rule gives."""
+    ordered: bool = False
+    """The runtime needs each value to be made by a node stored before its readers."""
+    partial: bool = False
+    """Nodes or edges are missing, for a reason that is already reported: nothing is concluded from absence."""
+
+    def walk(self) -> Iterator[Graph]:
+        """This graph and all subgraphs in it."""
+        yield self
+        for node in self.nodes:
+            for graph in node.graphs:
+                yield from graph.walk()
+
+
+@dataclass(frozen=True, slots=True)
+class Runtime:
+    """How strict a format's own runtime is, where runtimes differ."""
+
+    duplicate_node: Severity = "error"
+    lazy: bool = False
+    """Only what an output needs is run, so a cycle elsewhere is a warning."""
+
+
+@dataclass(frozen=True, slots=True)
+class Inferred:
+    """Types that a format's own inference found, by graph and value name."""
+
+    types: Mapping[Graph, Mapping[str, Type]]
+    problems: tuple[Problem, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Checksum:
+    """A CRC-32 that a container declares. The scan verifies it."""
+
+    file: str
+    record: str
+    extent: Extent
+    crc32: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Model:
+    format: str | None
+    files: tuple[File, ...]
+    """The entry file, then every companion that is present."""
+    graph: Graph | None = None
+    tensors: tuple[Tensor, ...] = ()
+    """Each distinct stored tensor once, in stored order."""
+    problems: tuple[Problem, ...] = ()
+    """What only the parser can see. Faults of values and of data flow are left to the rules."""
+    format_version: str | None = None
+    producer: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    opsets: Mapping[str, int] = field(default_factory=dict)
+    """Operator set versions by domain; the standard ONNX domain is `ai.onnx`."""
+    ir_version: int | None = None
+    functions: tuple[Graph, ...] = ()
+    """Graphs that nodes call by name. Each sees only its own inputs."""
+    runtime: Runtime = Runtime()
+    runtime_graph: Graph | None = None
+    """The main graph after the runtime's load-time rewrites, for formats that have any."""
+    infer: Callable[[InputShapes], Inferred] | None = None
+    checksums: tuple[Checksum, ...] = ()
+
+    def graphs(self) -> Iterator[Graph]:
+        for graph in (*([self.graph] if self.graph else []), *self.functions):
+            yield from graph.walk()

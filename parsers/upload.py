@@ -1,0 +1,164 @@
+"""The files of one upload, and the only way in which a parser reaches them."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, Self
+
+HEAD_BYTES = 4096
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
+
+
+class PathEscape(Exception):
+    """A path that a model names leads out of the upload."""
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    path: str
+    """As the user knows it: relative to the upload, with forward slashes."""
+    local: Path
+    size: int
+    archive: File | None = None
+    """The archive that it was unpacked from. Its own path then starts with the archive's."""
+    head: bytes = field(default=b"", repr=False, compare=False)
+    """The first HEAD_BYTES bytes, enough to tell most formats apart."""
+
+    @classmethod
+    def at(cls, path: str, local: Path, archive: File | None = None) -> File:
+        with local.open("rb") as stream:
+            return cls(path, local, os.fstat(stream.fileno()).st_size, archive, stream.read(HEAD_BYTES))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.path)
+
+    def open(self) -> BinaryIO:
+        return self.local.open("rb")
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Up to `length` bytes. Never allocates more than the file holds."""
+        if not 0 <= offset < self.size or length <= 0:
+            return b""
+        with self.open() as stream:
+            stream.seek(offset)
+            return stream.read(min(length, self.size - offset))
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """A run of bytes on disk."""
+
+    local: Path
+    offset: int
+    length: int
+
+
+def is_litter(path: str) -> bool:
+    """What file managers and version control leave beside a model."""
+    *folders, name = path.split("/")
+    return (
+        name.startswith("._")
+        or name in (".DS_Store", "Thumbs.db", "desktop.ini")
+        or any(folder in ("__MACOSX", ".git") for folder in folders)
+    )
+
+
+class Upload:
+    """Files by path: those given, and with a `root`, whatever lies under that folder.
+
+    Use it as a context manager: scratch files live until it is closed.
+    """
+
+    def __init__(self, files: Mapping[str, Path] | None = None, root: Path | None = None) -> None:
+        self._root = root
+        self._files: dict[str, File] = {}
+        self._folders: dict[str, list[File]] = {}
+        self._listed: set[str] = set()
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._scratch_count = 0
+        self._spilled: Path | None = None
+        for path, local in (files or {}).items():
+            self.add(File.at(path, local))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._scratch:
+            self._scratch.cleanup()
+
+    def __iter__(self) -> Iterator[File]:
+        """The files known so far, by path."""
+        return iter([self._files[path] for path in sorted(self._files)])
+
+    def add(self, file: File) -> File:
+        folder = self._folders.setdefault(file.folder, [])
+        if file.path in self._files:
+            folder.remove(self._files[file.path])
+        self._files[file.path] = file
+        folder.append(file)
+        return file
+
+    def get(self, path: str) -> File | None:
+        if path in self._files or self._root is None:
+            return self._files.get(path)
+        local = self._root / path
+        try:
+            return self.add(File.at(path, local)) if local.is_file() else None
+        except (OSError, ValueError):
+            return None
+
+    def beside(self, file: File) -> list[File]:
+        """The other files in the same folder, without litter."""
+        if self._root is not None and file.archive is None and file.folder not in self._listed:
+            self._listed.add(file.folder)
+            for local in (self._root / file.folder).iterdir():
+                self.get(posixpath.join(file.folder, local.name))
+        others = self._folders.get(file.folder, [])
+        return sorted((f for f in others if f != file and not is_litter(f.path)), key=lambda f: f.path)
+
+    def resolve(self, file: File, location: str) -> File | None:
+        """The companion that `file` names by a path relative to its own folder; None if it is absent.
+
+        Raises PathEscape for a path that is absolute, or that leads above that folder by `..` or by a link.
+        The path is judged before anything is opened.
+        """
+        relative = posixpath.normpath(location)
+        steps = posixpath.normpath(location.replace("\\", "/")).split("/")
+        if _ABSOLUTE.match(location) or steps[0] == "..":
+            raise PathEscape(location)
+        if "\0" in location:
+            return None
+        path = posixpath.join(file.folder, relative)
+        if self._root is not None and file.archive is None:
+            # A download cache links each file of a model into one store, which then counts as its folder.
+            homes = ((self._root / file.folder).resolve(), file.local.resolve().parent)
+            target = Path(os.path.realpath(self._root / path))
+            if not any(target.is_relative_to(home) for home in homes):
+                raise PathEscape(location)
+        return self.get(path)
+
+    def scratch(self) -> Path:
+        """The path of a new scratch file."""
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="weighbridge-")
+        self._scratch_count += 1
+        return Path(self._scratch.name, str(self._scratch_count))
+
+    def spill(self, chunks: Iterable[bytes | memoryview]) -> Extent:
+        """Put derived bytes (inflated, or parsed from text) on disk, so that no tensor is held in memory."""
+        self._spilled = self._spilled or self.scratch()
+        with self._spilled.open("ab") as stream:
+            start = stream.tell()
+            stream.writelines(chunks)
+            return Extent(self._spilled, start, stream.tell() - start)

@@ -1,0 +1,1 @@
+"""Settings, SQL tables, queries and blob storage."""

@@ -1,0 +1,1 @@
+"""Celery tasks: audits in a sandbox, webhook delivery, and the sweeper."""
