@@ -6,21 +6,29 @@ import re
 
 from parsers.model import Role
 
+_START = r"(?:^|[./_])"
+# The first rule that fits decides, so `weight_scale` and `weight_mask` are met before `weight`.
 _RULES: tuple[tuple[Role, re.Pattern[str]], ...] = (
-    ("state", re.compile(r"(^|[./_])(optim\w*|running_\w+|moving_\w+|num_batches_tracked|exp_avg\w*)($|[./])")),
-    ("state", re.compile(r"momentum_buffer|rng_state")),
-    ("scale", re.compile(r"(^|[./_])(scales?|zero_points?|qzeros)$")),
-    ("bias", re.compile(r"(^|[./_])(bias(es)?|beta)(_\w+)?$")),
-    ("weight", re.compile(r"(^|[./_])(q?weights?|kernel|embeddings?)(_\w+)?$")),
+    ("state", re.compile(_START + r"(optim(izer)?s?(_\w+)?|(running|moving)_\w+|exp_avg\w*)($|[./])")),
+    ("state", re.compile(r"num_batches_tracked|momentum_buffer|rng_state|\.(in_sum2|counts)$")),
+    ("scale", re.compile(_START + r"(scales?(_inv|_\d)?|zero_points?|q?zeros|absmax|scb)$")),
+    ("constant", re.compile(r"weights?_(mask|shape|format|g_idx)$")),
+    ("bias", re.compile(_START + r"(bias(es)?|beta)(_\w+)?$")),
+    ("weight", re.compile(_START + r"(q?weights?|kernel|embeddings?)(_\w+)?$")),
+    ("weight", re.compile(_START + r"(lora_(a|down|embedding_b)|w(\d|[qkvo]|te|pe)?|proj(ection)?)$")),
 )
-# Adapters start as the identity by having one factor at zero.
-_ZERO_AT_START = re.compile(r"lora_(b|up|embedding_a)\b")
+# Adapters start as the identity by having one factor at zero, and a model with one kind of token may never
+# train its table of token types. Learned positions and class tokens often start at zero.
+_RIGHTLY_ZERO = re.compile(
+    r"lora_(b|up|embedding_a)\b|token_type|(pos(itional|ition)?|class|cls)_embeddings?$"
+)
+_TENSORFLOW_SUFFIX = re.compile(r"(:\d+|/\.attributes/variable_value)$")
 
 
 def role_from_name(name: str, shape: tuple[int, ...]) -> Role:
-    name = name.lower()
+    name = _TENSORFLOW_SUFFIX.sub("", name.lower())
     role = next((role for role, pattern in _RULES if pattern.search(name)), "constant")
     # A vector called `weight` is a normalisation gain, and residual networks start those at zero.
-    if role == "weight" and (len(shape) < 2 or _ZERO_AT_START.search(name)):
+    if role == "weight" and (len(shape) < 2 or _RIGHTLY_ZERO.search(name)):
         return "bias"
     return role

@@ -1,0 +1,47 @@
+"""safetensors: one file, or shards that an index JSON holds together."""
+
+from __future__ import annotations
+
+import re
+
+from parsers.model import Model
+from parsers.upload import File, Upload
+
+_OPENING = re.compile(rb'\s*\{\s*(?:["}]|\Z)')
+_HEADER_KEY = re.compile(rb'"(?:data_offsets|__metadata__)"|\A\s*\{\s*\}\s*\Z')
+_INDEX_NAME = re.compile(r"\.safetensors(?:\.\w+)?\.index(?:\.\w+)?\.json$", re.I)
+_INDEX_OPENING = re.compile(rb'\s*\{\s*(?:"(?:metadata|weight_map)"|"\w*\Z|\Z)')
+_WEIGHT_MAP = re.compile(rb'\s*\{.*"weight_map"\s*:\s*\{\s*"[^"]*"\s*:\s*"[^"]*\.safetensors"', re.S | re.I)
+
+
+def holds_tensors(file: File) -> bool:
+    length, text = file.head[:8], file.head[8:]
+    if b"\0" not in length:
+        return False
+    opens = _OPENING.match(text)
+    if opens and _HEADER_KEY.search(text):
+        return True
+    # There is no magic number, so a file that is damaged or cut early has only its length word to go by.
+    if any(length[4:]):
+        return False
+    cut_in_header = file.size < 8 + int.from_bytes(length, "little") < 2**27
+    return file.name.lower().endswith(".safetensors") or (cut_in_header and text.startswith(b'{"'))
+
+
+def is_index(file: File) -> bool:
+    # Without its byte order mark and its zero bytes, UTF-16 reads as UTF-8 does.
+    text = file.head.lstrip(b"\xef\xbb\xbf\xff\xfe")
+    if not text.lstrip(b"\0 \t\r\n").startswith(b"{"):
+        return False
+    text = text.replace(b"\0", b"")
+    return bool(_WEIGHT_MAP.match(text) or (_INDEX_NAME.search(file.name) and _INDEX_OPENING.match(text)))
+
+
+def match(file: File) -> str | None:
+    return "safetensors" if holds_tensors(file) or is_index(file) else None
+
+
+def open_model(file: File, upload: Upload) -> Model:
+    from parsers.safetensors.shards import open_index, open_tensors
+
+    return open_tensors(file, upload) if holds_tensors(file) else open_index(file, upload)

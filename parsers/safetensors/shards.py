@@ -1,0 +1,191 @@
+"""Gathers the files of one safetensors model, and holds shards against their index."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from parsers.limits import MAX_FILES, MAX_STRUCTURE_BYTES, MAX_TENSORS, LimitExceeded, require_within
+from parsers.model import Malformed, Model, Problem
+from parsers.safetensors import holds_tensors, is_index
+from parsers.safetensors.header import whole_text
+from parsers.safetensors.layout import Contents, read_contents
+from parsers.safetensors.parts import absent_parts, first_few, read_part, short_metadata, unique_tensors
+from parsers.upload import File, PathEscape, Upload
+
+_NUMBERED = re.compile(r"(.*)-(\d{5})-of-(\d{5})((?:\.\w+)?\.safetensors)", re.I | re.S)
+
+
+@dataclass(slots=True)
+class _Index:
+    file: File
+    shards: dict[File, list[str]] = field(default_factory=dict)
+    """The tensors that each shard should hold."""
+    absent: dict[str, list[str]] = field(default_factory=dict)
+    escaping: list[str] = field(default_factory=list)
+
+
+def open_index(file: File, upload: Upload) -> Model:
+    index = _read_index(file, upload)
+    if whole := _superseding(index, upload):
+        return _whole_model(whole, index)
+    return _sharded_model(index)
+
+
+def open_tensors(file: File, upload: Upload) -> Model:
+    """The model that a file of tensors is, or is a shard of."""
+    beside = upload.beside(file)
+    for candidate in filter(is_index, beside):
+        try:
+            index = _read_index(candidate, upload)
+        except (Malformed, LimitExceeded):
+            continue
+        if file in index.shards:
+            return _sharded_model(index)
+        if _superseding(index, upload) == file:
+            return _whole_model(file, index)
+    numbered = _NUMBERED.fullmatch(file.name)
+    if numbered and int(numbered[3]) > 1:
+        return _numbered_model(file, beside)
+    return _model([file], {file: read_contents(file)}, [])
+
+
+def _weight_map(file: File) -> dict[str, str]:
+    require_within(file.size, MAX_STRUCTURE_BYTES, f"bytes in {file.path}")
+    try:
+        document = json.loads(file.read(0, file.size))
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno:,}, column {error.colno:,}"
+        raise Malformed(f"The index {file.path} stops being valid JSON at {place}.") from None
+    except (ValueError, RecursionError):
+        raise Malformed(f"The index {file.path} is not JSON text.") from None
+    weight_map = document.get("weight_map") if isinstance(document, dict) else None
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise Malformed(f"The index {file.path} has no weight_map that names a tensor.")
+    require_within(len(weight_map), MAX_TENSORS, "tensors")
+    for name, location in weight_map.items():
+        if not isinstance(location, str):
+            raise Malformed(f"The index {file.path} gives no file name for {whole_text(name)}.")
+    return {whole_text(name): whole_text(location) for name, location in weight_map.items()}
+
+
+def _read_index(file: File, upload: Upload) -> _Index:
+    by_location: dict[str, list[str]] = {}
+    for name, location in _weight_map(file).items():
+        by_location.setdefault(location, []).append(name)
+    require_within(len(by_location), MAX_FILES, "shards")
+    index = _Index(file)
+    for location, names in sorted(by_location.items()):
+        try:
+            shard = upload.resolve(file, location)
+        except PathEscape:
+            index.escaping.append(location)
+            continue
+        if shard is None or shard == file:
+            index.absent[location] = names
+        else:
+            index.shards.setdefault(shard, []).extend(names)
+    return index
+
+
+def _superseding(index: _Index, upload: Upload) -> File | None:
+    """The single file that a model was saved to again, leaving its old index behind. Loaders prefer it."""
+    if index.shards or index.escaping:
+        return None
+    name = index.file.name.lower().removesuffix(".index.json")
+    return next((f for f in upload.beside(index.file) if f.name.lower() == name and holds_tensors(f)), None)
+
+
+def _whole_model(file: File, index: _Index) -> Model:
+    stale = Problem(
+        "weights.missing",
+        f"{index.file.path} names only shards that are absent: {first_few(list(index.absent))}. "
+        f"{file.path} was audited in their place.",
+        "The index is probably left from an earlier save. Delete it.",
+        file=index.file.path,
+        severity="warning",
+    )
+    return _model([file, index.file], {file: _read_shard(file)}, [stale])
+
+
+def _read_shard(file: File) -> Contents:
+    contents = read_part(file, read_contents)
+    return Contents(problems=[contents]) if isinstance(contents, Problem) else contents
+
+
+def _sharded_model(index: _Index) -> Model:
+    contents = {shard: _read_shard(shard) for shard in index.shards}
+    problems = []
+    if index.escaping:
+        message = f"{index.file.path} names shards outside its folder: {first_few(index.escaping)}."
+        problems.append(Problem("security.path-escape", message, file=index.file.path))
+    if index.absent:
+        total = len(index.shards) + len(index.absent) + len(index.escaping)
+        problems.append(absent_parts(index.file, list(index.absent), total))
+    problems += _disagreements(index, contents)
+    return _model([index.file, *index.shards], contents, problems)
+
+
+def _disagreements(index: _Index, contents: Mapping[File, Contents]) -> Iterator[Problem]:
+    holders = {tensor.name: shard for shard, held in contents.items() for tensor in held.tensors}
+    lacking: set[str] = set()
+    for shard, held in contents.items():
+        names = {tensor.name for tensor in held.tensors}
+        absent = [name for name in index.shards[shard] if name not in names]
+        if absent and held.complete:
+            lacking.update(absent)
+            holder = holders.get(absent[0])
+            yield Problem(
+                "weights.missing",
+                f"{shard.path} lacks {len(absent):,} of the {len(index.shards[shard]):,} tensors that "
+                f"{index.file.path} places in it: {first_few(absent)}.",
+                holder and f"{absent[0]} is in {holder.path}. The index is probably from another save.",
+                file=shard.path,
+                tensor=absent[0],
+            )
+    for shard, held in contents.items():
+        listed = set(index.shards[shard])
+        if strays := [t for t in held.tensors if t.name not in listed and t.name not in lacking]:
+            yield Problem(
+                "weights.unused",
+                f"{shard.path} holds {sum(t.nbytes for t in strays):,} bytes that {index.file.path} does not "
+                f"place in it: {first_few([t.name for t in strays])}.",
+                file=shard.path,
+                offset=strays[0].offset,
+                tensor=strays[0].name,
+            )
+
+
+def _series(file: File) -> tuple[str, ...] | None:
+    numbered = _NUMBERED.fullmatch(file.name)
+    return numbered and (numbered[1], numbered[3], numbered[4])
+
+
+def _numbered_model(file: File, beside: Sequence[File]) -> Model:
+    """Shards that only their names hold together. A name is too little to fail a model on."""
+    series = _series(file)
+    shards = sorted([file, *(f for f in beside if _series(f) == series)], key=lambda f: f.path)
+    total = int(series[1]) if series else len(shards)
+    unindexed = Problem(
+        "audit.incomplete",
+        f"{shards[0].path} is named as one of {total:,} shards, of which {len(shards):,} came. No index "
+        "lists them, so whether the model has all of its tensors was not checked.",
+        "Add every shard, and the .safetensors.index.json that was saved with them.",
+        file=shards[0].path,
+    )
+    return _model(shards, {shard: _read_shard(shard) for shard in shards}, [unindexed])
+
+
+def _model(files: Sequence[File], contents: Mapping[File, Contents], problems: Sequence[Problem]) -> Model:
+    tensors = [tensor for held in contents.values() for tensor in held.tensors]
+    require_within(len(tensors), MAX_TENSORS, "tensors")
+    metadata = {key: text for held in contents.values() for key, text in held.metadata.items()}
+    return Model(
+        "safetensors",
+        tuple(files),
+        tensors=unique_tensors(tensors),
+        problems=(*problems, *(problem for held in contents.values() for problem in held.problems)),
+        metadata=short_metadata(metadata),
+    )
