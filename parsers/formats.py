@@ -34,7 +34,9 @@ class Format(Protocol):
 def formats() -> Iterator[Format]:
     for name in _MODULES:
         try:
-            yield cast(Format, importlib.import_module(f"parsers.{name}"))
+            module = importlib.import_module(f"parsers.{name}")
+            if hasattr(module, "match"):
+                yield cast(Format, module)
         except ModuleNotFoundError as error:
             if error.name != f"parsers.{name}":
                 raise

@@ -10,14 +10,18 @@ from parsers.upload import File
 _BOM = rb"(?:\xef\xbb\xbf)?"
 _LFS = re.compile(_BOM + rb"version https://git-lfs\.github\.com/spec/")
 _LFS_SIZE = re.compile(rb"^size (\d{1,19})\r?$", re.MULTILINE)
-_HTML = re.compile(_BOM + rb"\s*(?:<!--.{0,999}?-->\s*)?<(?:!doctype\s+html|html|head|body)[\s>]", re.I | re.S)
+_HTML = re.compile(
+    _BOM + rb"\s*(?:<!--.{0,999}?-->\s*)?<(?:!doctype\s+html|html|head|body)[\s>]", re.I | re.S
+)
 _TITLE = re.compile(rb"<title[^>]*>\s*([^<]{1,80})", re.I)
 _SERVER_ERROR = re.compile(
     _BOM + rb"""\s*(?:(?:<\?xml[^>]*>\s*)?<Error>|\{\s*"(?:error|errors|message|detail)"\s*:"""
     rb"|(?:40\d:? )?(?:Entry not found|Not Found|Unauthorized|Forbidden|Invalid username or password)\b)"
 )
 
-DOWNLOAD_AGAIN = "A download probably saved the server's reply. Check its address and credentials, and fetch it again."
+DOWNLOAD_AGAIN = (
+    "A download probably saved the server's reply. Check its address and credentials, and fetch it again."
+)
 
 
 def lfs_pointer(file: File) -> Problem | None:
@@ -28,7 +32,7 @@ def lfs_pointer(file: File) -> Problem | None:
     return Problem(
         "file.lfs-pointer",
         f"{file.path} is a Git LFS pointer of {file.size:,} bytes that stands for {real}.",
-        "The checkout did not fetch large files. Run `git lfs pull`, or set `lfs: true` on the checkout step.",
+        "Large files were not fetched. Run `git lfs pull`, or set `lfs: true` on the checkout step.",
         file=file.path,
         expected_bytes=int(size[1]) if size else None,
         actual_bytes=file.size,
@@ -49,5 +53,7 @@ def impostor(file: File) -> Problem | None:
         hint = "The step that should have written or copied it probably failed."
         return Problem("file.unrecognized", f"{file.path} is empty.", hint, file=file.path)
     if reply := server_reply(file.head):
-        return Problem("file.unrecognized", f"{file.path} is {reply}, not a model.", DOWNLOAD_AGAIN, file=file.path)
+        return Problem(
+            "file.unrecognized", f"{file.path} is {reply}, not a model.", DOWNLOAD_AGAIN, file=file.path
+        )
     return lfs_pointer(file)

@@ -24,8 +24,9 @@ Setting: TypeAlias = "bool | int | float | str | tuple[Setting, ...] | None"
 Role = Literal["weight", "bias", "scale", "constant", "state"]
 """What a tensor is for, which decides the values that are suspect in it.
 
-weight: a learned kernel, matrix or embedding. bias: an additive term, rightly zero. scale: quantisation scales.
-constant: shapes, masks, scalars, and tensors of unknown use. state: running statistics and optimiser state.
+weight: a learned kernel, matrix or embedding. bias: a learned vector, rightly zero at times.
+scale: quantisation scales. state: running statistics and optimiser state.
+constant: shapes, masks, scalars, and tensors of unknown use.
 """
 
 
@@ -70,7 +71,7 @@ class Encoding:
     positional: bool = False
     """Whether a value depends on its index, as with one scale per channel."""
     block: tuple[int, int] | None = None
-    """Elements and bytes per block. `decode` then gets uint8 rows of one block each, and `dtype` is a label."""
+    """Elements and bytes per block. `decode` then gets one uint8 row per block, and `dtype` is a label."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -189,7 +190,7 @@ class Trait(enum.IntFlag):
     SHARED_NAME = enum.auto()
     """Other nodes may have its name."""
     UNCOUNTED = enum.auto()
-    """Not an operator record of the file: a further call of a shared layer, or glue that the parser added."""
+    """No operator record of the file: a further call of a shared layer, or glue that the parser added."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -260,6 +261,9 @@ class Runtime:
     duplicate_node: Severity = "error"
     lazy: bool = False
     """Only what an output needs is run, so a cycle elsewhere is a warning."""
+    strict: bool = False
+    """ONNX's form: the main graph has outputs, no node writes a name that is already in scope, and a
+    subgraph makes the values that it returns."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,9 +66,9 @@ def in_stored_order(tensor: Tensor) -> Tensor:
 def pattern_values(dtype: str) -> Array:
     """The value of every bit pattern of a type of at most 16 bits."""
     info = DTYPES[dtype]
-    patterns = np.arange(2**info.bits, dtype=np.uint16 if info.bits == 16 else np.uint8)
+    patterns: Array = np.arange(2**info.bits, dtype=np.uint16 if info.bits == 16 else np.uint8)
     if dtype == "bool":
-        return (patterns != 0).astype(np.uint8)
+        return patterns.astype(bool).astype(np.uint8)
     if dtype == "bfloat16":
         return (patterns.astype(np.uint32) << 16).view(np.float32)
     if info.native:
@@ -92,7 +92,8 @@ def decode(tensor: Tensor, stored: Array, start: int) -> Array:
     if tensor.encoding is None:
         return stored
     with np.errstate(all="ignore"):
-        return tensor.encoding.decode(stored, start).reshape(-1)[: tensor.count - start]
+        values = tensor.encoding.decode(stored, start).reshape(-1)
+    return values[: tensor.count - start] if tensor.encoding.block else values
 
 
 def _stored_type(tensor: Tensor) -> np.dtype[Any]:
@@ -143,7 +144,7 @@ class Reader:
                 wanted = min(length - filled, extent.length - offset)
                 stream = self._file(extent.local)
                 stream.seek(extent.offset + offset)
-                filled += stream.readinto(buffer[filled : filled + wanted]) or 0
+                filled += stream.readinto(buffer[filled : filled + wanted].data) or 0
                 if filled == length:
                     break
             offset = max(offset - extent.length, 0)
@@ -160,7 +161,9 @@ class Reader:
         elements = raw.view(_stored_type(tensor))
         if not tensor.big_endian:
             return elements
-        return (raw.view(np.uint16) if tensor.dtype == "complex32" else elements).byteswap().view(elements.dtype)
+        return (
+            (raw.view(np.uint16) if tensor.dtype == "complex32" else elements).byteswap().view(elements.dtype)
+        )
 
     def _view(
         self, tensor: Tensor, first: int, shape: tuple[int, ...], strides: tuple[int, ...]

@@ -74,6 +74,12 @@ def is_litter(path: str) -> bool:
     )
 
 
+def leads_out(path: str) -> bool:
+    """Whether a path is absolute or climbs above its start, on POSIX or on Windows."""
+    readings = (path, path.replace("\\", "/"))
+    return bool(_ABSOLUTE.match(path)) or any(posixpath.normpath(p).split("/")[0] == ".." for p in readings)
+
+
 class Upload:
     """Files by path: those given, and with a `root`, whatever lies under that folder.
 
@@ -134,13 +140,11 @@ class Upload:
         Raises PathEscape for a path that is absolute, or that leads above that folder by `..` or by a link.
         The path is judged before anything is opened.
         """
-        relative = posixpath.normpath(location)
-        steps = posixpath.normpath(location.replace("\\", "/")).split("/")
-        if _ABSOLUTE.match(location) or steps[0] == "..":
+        if leads_out(location):
             raise PathEscape(location)
         if "\0" in location:
             return None
-        path = posixpath.join(file.folder, relative)
+        path = posixpath.join(file.folder, posixpath.normpath(location))
         if self._root is not None and file.archive is None:
             # A download cache links each file of a model into one store, which then counts as its folder.
             homes = ((self._root / file.folder).resolve(), file.local.resolve().parent)

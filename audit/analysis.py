@@ -1,0 +1,126 @@
+"""Files to Analysis: parse, scan, carry shapes, apply the rules."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import pkgutil
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, cast
+
+import parsers
+from audit import causes, views
+from audit.findings import capped, finding
+from audit.flow import trace
+from audit.report import Analysis
+from audit.rules import graph as graph_rules
+from audit.rules import weights as weight_rules
+from audit.scan import Progress, scan
+from audit.shapes import carry, carry_rewritten
+from audit.version import ANALYSER
+from parsers.discovery import choose_model, internal_failure
+from parsers.model import InputShapes, Model
+from parsers.upload import Upload
+
+_NONE: Mapping[str, Any] = MappingProxyType({})
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_METADATA_ITEMS = 100
+_METADATA_LENGTH = 1000
+
+
+def storable(value: Any) -> Any:
+    """With NUL and lone surrogates spelt out, since databases and UTF-8 refuse them."""
+    if isinstance(value, str):
+        return _UNSTORABLE.sub(lambda match: ascii(match[0])[1:-1], value)
+    if isinstance(value, dict):
+        return {storable(key): storable(item) for key, item in value.items()}
+    return [storable(item) for item in value] if isinstance(value, list) else value
+
+
+def _analyse(
+    model: Model,
+    input_shapes: InputShapes,
+    hashes: Mapping[str, str],
+    graphs: bool,
+    progress: Progress | None,
+) -> Analysis:
+    scanned = scan(model, hashes, progress)
+    flows = [trace(graph) for graph in (model.graph, *model.functions) if graph]
+    shapes = carry(model, flows, input_shapes)
+    # A weight that the parser found at odds with its own layer cannot fit the layer's input either.
+    faulty = {problem.node for problem in model.problems if problem.rule == "weights.shape-mismatch"}
+    problems = [
+        *causes.explain([*model.problems, *scanned.problems], model),
+        *graph_rules.check(model, flows),
+        *(
+            problem
+            for problem in shapes.problems.values()
+            if problem.node is None or problem.node not in faulty
+        ),
+        *weight_rules.check(scanned.figures),
+    ]
+    entry = model.files[0].path if model.files else None
+    tensors = [views.tensor_entry(tensor, figures) for tensor, figures in scanned.figures.items()]
+    metadata = list(model.metadata.items())[:_METADATA_ITEMS]
+    analysis = Analysis(
+        entry=entry,
+        format=model.format,
+        format_version=model.format_version,
+        producer=model.producer,
+        metadata={key[:_METADATA_LENGTH]: text[:_METADATA_LENGTH] for key, text in metadata},
+        files=scanned.files,
+        summary=views.summarise(model, shapes, tensors),
+        tensors=tensors,
+        findings=capped(
+            finding(**asdict(replace(problem, file=problem.file or entry))) for problem in problems
+        ),
+        analyser=ANALYSER,
+        graph=None,
+        runtime_graph=None,
+    )
+    if graphs and model.graph:
+        analysis["graph"] = views.graph_view(model.graph, model, shapes)
+        if model.runtime_graph:
+            rewritten = carry_rewritten(model.runtime_graph, model.graph, shapes)
+            analysis["runtime_graph"] = views.graph_view(model.runtime_graph, model, rewritten)
+    text = json.dumps(analysis, allow_nan=False)
+    return cast(Analysis, storable(analysis)) if "\\u0000" in text or "\\ud" in text else analysis
+
+
+def analyse_model(
+    model: Model,
+    input_shapes: InputShapes = _NONE,
+    hashes: Mapping[str, str] = _NONE,
+    *,
+    graphs: bool = True,
+    progress: Progress | None = None,
+) -> Analysis:
+    """Every fault of the model becomes a finding. Only MemoryError and OSError get through."""
+    try:
+        return _analyse(model, input_shapes, hashes, graphs, progress)
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:
+        problem = internal_failure(model.files[0].path if model.files else None, error)
+        return _analyse(Model(model.format, model.files, problems=(problem,)), _NONE, hashes, False, None)
+
+
+def analyse(
+    files: Mapping[str, Path],
+    entry: str | None = None,
+    input_shapes: InputShapes = _NONE,
+    hashes: Mapping[str, str] = _NONE,
+) -> Analysis:
+    """The analysis of one upload. `files` and `hashes` are by upload path."""
+    with Upload(files) as upload:
+        return analyse_model(choose_model(upload, entry), input_shapes, hashes)
+
+
+def warm_up() -> None:
+    """Import every parser now, for a process that forks one child per audit."""
+    for module in pkgutil.walk_packages(parsers.__path__, "parsers."):
+        importlib.import_module(module.name)

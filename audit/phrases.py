@@ -1,0 +1,31 @@
+"""Numbers and shapes as messages and pages spell them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shape_text(shape: Sequence[int | str | None] | None) -> str:
+    if shape is None:
+        return "unknown"
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def _scaled(amount: float, units: Sequence[str]) -> str:
+    for unit in units[:-1]:
+        if abs(amount) < 999.5:
+            return f"{amount:.3g}{unit}"
+        amount /= 1000
+    return f"{amount:,.1f}{units[-1]}"
+
+
+def size_text(size: int) -> str:
+    return _scaled(size, (" B", " kB", " MB", " GB", " TB"))
+
+
+def amount_text(amount: int) -> str:
+    return f"{amount:,}" if abs(amount) < 100_000 else _scaled(amount, ("", " k", " M", " G", " T"))

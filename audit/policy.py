@@ -1,0 +1,268 @@
+"""Reads a policy: the limits, rule severities and waivers by which a model is judged."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from typing import Any
+
+from audit.report import Finding
+from audit.rules.catalogue import RULES
+
+MAX_POLICY_BYTES = 256 * 1024
+FLOAT_DTYPES = (
+    *("float64", "float32", "float16", "bfloat16", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+)
+_SIZE = re.compile(r"(\d[\d_]{0,24}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.I | re.ASCII)
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class PolicyError(ValueError):
+    """A policy is refused. The message names its source, and the line and key where they are known."""
+
+    def __init__(self, source: str, reason: str, line: int | None = None, key: str | None = None) -> None:
+        super().__init__(f"{source}{f', line {line}' if line else ''}: {f'{key}: ' if key else ''}{reason}")
+        self.reason = reason
+        self.line = line
+        self.key = key
+
+
+@dataclass(frozen=True, slots=True)
+class Waiver:
+    rule: str
+    subject: str | None
+    """A name, or a pattern with `*` and `?`, for the finding's node, tensor or file. None is any."""
+    reason: str
+    until: date | None
+    """The last day on which it holds."""
+
+    def covers(self, finding: Finding, today: date) -> bool:
+        if finding["rule"] != self.rule or (self.until is not None and today > self.until):
+            return False
+        if self.subject in (None, "", "*"):
+            return True
+        # Brackets are common in names, so they stand for themselves.
+        pattern = (self.subject or "").replace("[", "[[]")
+        return any(
+            fnmatchcase(n, pattern) for n in (finding["node"], finding["tensor"], finding["file"]) if n
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    source: str = "default"
+    text: str | None = None
+    fail_on: str = "error"
+    max_bytes: int | None = None
+    max_parameters: int | None = None
+    max_growth_percent: float | None = None
+    stable_interface: bool = False
+    allowed_dtypes: tuple[str, ...] | None = None
+    denied_ops: tuple[str, ...] = ()
+    max_opset: int | None = None
+    max_ir_version: int | None = None
+    rules: Mapping[str, str] = field(default_factory=dict)
+    waivers: tuple[Waiver, ...] = ()
+
+
+DEFAULT_POLICY = Policy()
+
+
+def _unknown(what: str, name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), 1)
+    return f"unknown {what}." + (f" Did you mean {close[0]}?" if close else "")
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(f"must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        return str(value)
+
+    return read
+
+
+def _whole(value: Any) -> int:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) is not int or value < 0:
+        raise ValueError(f"must be a whole number of 0 or more, not {value!r}.")
+    return value
+
+
+def _size(value: Any) -> int:
+    if not isinstance(value, str):
+        return _whole(value)
+    if not (match := _SIZE.fullmatch(value.strip())):
+        raise ValueError(f'must be a number of bytes or a size such as "25 MB" or "1.5 GiB", not {value!r}.')
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    return int(Decimal(match[1].replace("_", "")) * (1024 if match[3] else 1000) ** power)
+
+
+def _percent(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value < 1e12:
+        raise ValueError(f"must be a number of 0 or more, not {value!r}.")
+    return float(value)
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"must be true or false, not {value!r}.")
+    return value
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError(f"must be text that is not empty, not {value!r}.")
+    return value
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list):
+        raise ValueError(f"must be a list in square brackets, not {value!r}.")
+    return tuple(map(_text, value))
+
+
+def _dtypes(value: Any) -> tuple[str, ...]:
+    for name in _names(value):
+        # Integer types say nothing about floating-point weights, but a quantised model's owner lists them.
+        if name not in FLOAT_DTYPES and not re.fullmatch(r"u?int(2|4|8|16|32|64)", name):
+            raise ValueError(_unknown(f"type {name!r}", name.replace("fp", "float"), FLOAT_DTYPES))
+    return tuple(value)
+
+
+def _rule(value: Any) -> str:
+    if _text(value) not in RULES:
+        raise ValueError(_unknown(f"rule {value!r}", value, RULES))
+    return str(value)
+
+
+def _day(value: Any) -> date:
+    if isinstance(value, date):
+        return value.date() if isinstance(value, datetime) else value
+    try:
+        return date.fromisoformat(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"must be a date such as 2027-06-30, not {value!r}.") from None
+
+
+_Readers = Mapping[str, Callable[[Any], Any]]
+_SETTINGS: _Readers = {
+    "fail_on": _one_of("error", "warning"),
+    "max_bytes": _size,
+    "max_parameters": _whole,
+    "max_growth_percent": _percent,
+    "stable_interface": _flag,
+    "allowed_dtypes": _dtypes,
+    "denied_ops": _names,
+    "max_opset": _whole,
+    "max_ir_version": _whole,
+}
+_SEVERITIES: _Readers = dict.fromkeys(RULES, _one_of("error", "warning", "info", "off"))
+_WAIVER: _Readers = {"rule": _rule, "subject": _text, "reason": _text, "until": _day}
+
+
+@dataclass(frozen=True, slots=True)
+class _Document:
+    source: str
+    text: str
+
+    def line_of(self, key: str, start: int = 0, nth: int = 0) -> int | None:
+        """tomllib keeps no positions, so the key is looked up in the text, from line `start` on."""
+        name = r"""["']?\.["']?""".join(map(re.escape, key.split(".")))
+        pattern = re.compile(rf"""(?:^|[\[{{,.])\s*["']?{name}["']?\s*[=\].]""")
+        lines = enumerate(self.text.split("\n"), 1)
+        found = [
+            n
+            for n, line in lines
+            if n >= start and not line.lstrip().startswith("#") and pattern.search(line)
+        ]
+        return found[min(nth, len(found) - 1)] if found else start or None
+
+    def refuse(self, key: str, reason: str, start: int = 0) -> PolicyError:
+        return PolicyError(self.source, reason, self.line_of(key, start), key)
+
+    def read(self, table: Mapping[str, Any], readers: _Readers, what: str, start: int = 0) -> dict[str, Any]:
+        values = {}
+        for key, value in table.items():
+            if key not in readers:
+                misplaced = f"unknown {what}. This setting belongs above the first [table]."
+                raise self.refuse(key, misplaced if key in _SETTINGS else _unknown(what, key, readers), start)
+            try:
+                values[key] = readers[key](value)
+            except ValueError as error:
+                raise self.refuse(key, str(error), start) from None
+        return values
+
+    def severities(self, table: Any) -> dict[str, str]:
+        if not isinstance(table, dict):
+            raise self.refuse("rules", "must be a table, [rules].")
+        flat: dict[str, Any] = {}
+        for key, value in table.items():
+            # Without quotes, TOML reads a rule id as two nested keys.
+            flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        return self.read(flat, _SEVERITIES, "rule", self.line_of("rules") or 0)
+
+    def waivers(self, tables: Any) -> tuple[Waiver, ...]:
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise self.refuse("waive", "each waiver starts with [[waive]], in double brackets.")
+        waivers = []
+        for index, table in enumerate(tables):
+            try:
+                values = self.read(table, _WAIVER, "key")
+                missing = next((key for key in ("rule", "reason") if key not in values), None)
+            except PolicyError as error:
+                raise self.refuse(
+                    error.key or "", error.reason, self.line_of("waive", 0, index) or 0
+                ) from None
+            if missing:
+                raise PolicyError(
+                    self.source, "a waiver needs one.", self.line_of("waive", 0, index), missing
+                )
+            waivers.append(
+                Waiver(values["rule"], values.get("subject"), values["reason"], values.get("until"))
+            )
+        return tuple(waivers)
+
+
+def _decoded(data: bytes, source: str) -> str:
+    # UTF-16 without a mark shows by the zero byte in its first character.
+    unmarked = "utf-16-le" if data[1:2] == b"\0" else "utf-16-be" if data[:1] == b"\0" else "utf-8"
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked)
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise PolicyError(source, f"not valid {encoding.upper()}. Save the file as UTF-8.", line) from None
+
+
+def parse_policy(data: bytes | str, source: str) -> Policy:
+    if len(data) > MAX_POLICY_BYTES:
+        raise PolicyError(source, f"longer than the limit of {MAX_POLICY_BYTES:,} bytes.")
+    text = _decoded(data, source) if isinstance(data, bytes) else data
+    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", str(error))
+        line = int(place[1]) if place and place[1] else text.rstrip("\n").count("\n") + 1
+        key = re.match(r"\s*([\w.\"-]+)\s*=", text.split("\n")[line - 1])
+        reason = f"not valid TOML: {str(error)[: place.start()] if place else 'too large a value'}."
+        raise PolicyError(source, reason, line, key[1].strip('"') if key else None) from None
+    document = _Document(source, text)
+    rules = document.severities(table.pop("rules", {}))
+    waivers = document.waivers(table.pop("waive", []))
+    settings = document.read(table, {**_SETTINGS, "rules": _text, "waive": _text}, "key")
+    return Policy(source, text, rules=rules, waivers=waivers, **settings)

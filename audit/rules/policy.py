@@ -1,0 +1,91 @@
+"""Rules that hold a model to its policy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from audit.findings import finding
+from audit.interface import change_text, interface_changes
+from audit.phrases import count_of
+from audit.policy import FLOAT_DTYPES, Policy
+from audit.report import Description, Finding
+
+_NO_BASELINE = "was not applied: there is no baseline to compare with."
+
+
+def _limits(model: Description, policy: Policy) -> Iterator[Finding]:
+    summary = model["summary"]
+    archives = {file["archive"] for file in model["files"]}
+    size = sum(file["bytes"] for file in model["files"] if file["path"] not in archives)
+    for rule, found, limit, statement in (
+        ("policy.max-bytes", size, policy.max_bytes, "The model's files take {:,} bytes"),
+        (
+            "policy.max-parameters",
+            summary["parameters"],
+            policy.max_parameters,
+            "The model has {:,} parameters",
+        ),
+        ("policy.max-opset", summary["opsets"].get("ai.onnx"), policy.max_opset, "The operator set is {}"),
+        ("policy.max-ir-version", summary["ir_version"], policy.max_ir_version, "The IR version is {}"),
+    ):
+        if found is not None and limit is not None and found > limit:
+            yield finding(rule, f"{statement.format(found)}, and the policy allows {limit:,}.")
+
+
+def _dtypes(model: Description, allowed: tuple[str, ...]) -> Iterator[Finding]:
+    # Converters leave biases, scales, statistics and scalars wide on purpose.
+    for tensor in model["tensors"]:
+        dtype = tensor["dtype"]
+        if (
+            tensor["role"] == "weight"
+            and tensor["count"] > 1
+            and dtype in FLOAT_DTYPES
+            and dtype not in allowed
+        ):
+            yield finding(
+                "policy.dtype",
+                f"{tensor['name']} is {dtype}, and the policy allows {', '.join(allowed) or 'no floats'}.",
+                file=tensor["file"],
+                offset=tensor["offset"],
+                node=tensor["node"],
+                tensor=tensor["name"],
+            )
+
+
+def _growth(model: Description, baseline: Description | None, percent: float) -> Iterator[Finding]:
+    before = baseline["summary"]["weight_bytes"] if baseline else None
+    after = model["summary"]["weight_bytes"]
+    if before is None:
+        yield finding("policy.max-growth", f"max_growth_percent {_NO_BASELINE}", severity="info")
+    elif after is not None and (after - before) * 100 > before * percent:
+        share = f" by {(after - before) / before:.1%}," if before else ""
+        message = (
+            f"The weights grew{share} from {before:,} to {after:,} bytes, and the policy allows {percent:g}%."
+        )
+        yield finding("policy.max-growth", message)
+
+
+def _interface(model: Description, baseline: Description | None) -> Iterator[Finding]:
+    if baseline is None:
+        yield finding("policy.interface-changed", f"stable_interface {_NO_BASELINE}", severity="info")
+        return
+    for change in interface_changes(baseline["summary"], model["summary"]):
+        port = change["after"] or change["before"]
+        yield finding("policy.interface-changed", change_text(change), tensor=port["name"] if port else None)
+
+
+def check(model: Description, policy: Policy, baseline: Description | None) -> Iterator[Finding]:
+    if model["format"] is None:
+        return
+    yield from _limits(model, policy)
+    if policy.allowed_dtypes is not None:
+        yield from _dtypes(model, policy.allowed_dtypes)
+    for op, count in model["summary"]["ops"].items():
+        if any(fnmatchcase(op, pattern) for pattern in policy.denied_ops):
+            message = f"The model has {count_of(count, f'{op} node')}, and the policy denies that operator."
+            yield finding("policy.denied-op", message, node=op)
+    if policy.max_growth_percent is not None:
+        yield from _growth(model, baseline, policy.max_growth_percent)
+    if policy.stable_interface:
+        yield from _interface(model, baseline)

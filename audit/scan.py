@@ -1,0 +1,102 @@
+"""Reads a model's bytes: hashes its files in one thread while another measures tensors and verifies CRCs."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from audit.report import FileEntry
+from audit.statistics import Figures, Scanner
+from parsers.model import Checksum, Model, Problem, Tensor
+from parsers.reading import Reader
+from parsers.upload import Extent, File
+
+Progress = Callable[[int, int], None]
+"""Hears of the tensor bytes read so far, and of their total."""
+
+_CHUNK = 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    files: list[FileEntry]
+    figures: dict[Tensor, Figures]
+    problems: list[Problem]
+
+
+def _chunks(extent: Extent) -> Iterator[memoryview]:
+    buffer = memoryview(bytearray(min(_CHUNK, extent.length)))
+    with extent.local.open("rb", buffering=0) as stream:
+        stream.seek(extent.offset)
+        left = extent.length
+        while left and (length := stream.readinto(buffer[:left])):
+            left -= length
+            yield buffer[:length]
+
+
+def _sha256(file: File, abandoned: threading.Event) -> str:
+    digest = hashlib.sha256()
+    for chunk in _chunks(Extent(file.local, 0, file.size)):
+        if abandoned.is_set():
+            break
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _crc_problem(checksum: Checksum, model: Model) -> Problem | None:
+    crc, record = 0, checksum.extent
+    for chunk in _chunks(record):
+        crc = zlib.crc32(chunk, crc)
+    if crc == checksum.crc32:
+        return None
+    inside = range(record.offset, record.offset + record.length)
+    held = (
+        t for t in model.tensors if t.file == checksum.file and t.offset is not None and t.offset in inside
+    )
+    tensor = next(held, None)
+    return Problem(
+        "file.corrupt",
+        f"The record {checksum.record}{f', which holds {tensor.name},' if tensor else ''} has the CRC-32 "
+        f"{crc:08x}, but declares {checksum.crc32:08x}.",
+        "Its bytes changed after the file was written, and the runtime may not notice. Copy it again.",
+        file=checksum.file,
+        offset=record.offset,
+        node=tensor.node if tensor else None,
+        tensor=tensor.name if tensor else None,
+    )
+
+
+def scan(model: Model, hashes: Mapping[str, str], progress: Progress | None = None) -> Scan:
+    """`hashes` holds the SHA-256 of files for which it is already known, by path."""
+    total, done = sum(tensor.nbytes for tensor in model.tensors if tensor.data is not None), 0
+
+    def advance(length: int) -> None:
+        nonlocal done
+        done += length
+        if progress:
+            progress(min(done, total), total)
+
+    files = list(dict.fromkeys(model.files))
+    abandoned = threading.Event()
+    with ThreadPoolExecutor(1) as hasher, Reader() as reader:
+        pending = {f: hasher.submit(_sha256, f, abandoned) for f in files if f.path not in hashes}
+        try:
+            scanner = Scanner(reader, advance)
+            figures = {tensor: scanner.measure(tensor) for tensor in model.tensors}
+            problems = [p for checksum in model.checksums if (p := _crc_problem(checksum, model))]
+            entries = [
+                FileEntry(
+                    path=file.path,
+                    bytes=file.size,
+                    sha256=pending[file].result() if file in pending else hashes[file.path],
+                    archive=file.archive.path if file.archive else None,
+                )
+                for file in files
+            ]
+        finally:
+            abandoned.set()
+    return Scan(entries, figures, problems)

@@ -1,0 +1,222 @@
+"""Carries types through a graph with each operator's own rule, and adds up what the nodes cost."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from audit.flow import Flow, trace
+from audit.phrases import count_of, shape_text
+from parsers.dtypes import DTYPES
+from parsers.model import UNKNOWN, Graph, InputShapes, Misfit, Model, Node, Problem, Shape, Trait, Type, Value
+from parsers.reading import Reader, is_readable
+
+_LARGEST = 2**63 - 1
+_CONTENT_ELEMENTS = 64
+_COSTLY = ("convolution", "linear", "recurrent", "attention")
+# What a rule raises on settings that no runtime would accept, such as a stride of zero or text for a size.
+_NONSENSE = (ArithmeticError, LookupError, TypeError, ValueError)
+
+
+@dataclass(slots=True)
+class Shapes:
+    types: dict[Graph, Mapping[str, Type]] = field(default_factory=dict)
+    """By value name, the names of enclosing graphs included."""
+    macs: dict[Node, int | None] = field(default_factory=dict)
+    """For the nodes that cost anything. None where the cost is unknown."""
+    problems: dict[Node | Graph | str, Problem] = field(default_factory=dict)
+
+    def total(self, graph: Graph) -> int | None:
+        costs = [self.macs[node] for node in graph.nodes if node in self.macs]
+        total = sum(cost or 0 for cost in costs)
+        return None if graph.partial or None in costs or total > _LARGEST else total
+
+
+def conflict(first: Shape | None, second: Shape | None) -> bool:
+    if first is None or second is None:
+        return False
+    return len(first) != len(second) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(first, second, strict=True)
+    )
+
+
+def merge(first: Type, second: Type) -> Type:
+    """`first`, with what it leaves open filled in from `second` unless the two conflict."""
+    if first is UNKNOWN or second is UNKNOWN or first == second:
+        return second if first is UNKNOWN else first
+    shape = first.shape if first.shape is not None else second.shape
+    if first.shape and second.shape and not conflict(first.shape, second.shape):
+        pairs = zip(first.shape, second.shape, strict=True)
+        shape = tuple(b if a is None or isinstance(b, int) else a for a, b in pairs)
+    content = first.content if first.content is not None else second.content
+    return Type(first.dtype or second.dtype, shape, content, first.items or second.items)
+
+
+def _bounded(found: Type) -> Type:
+    """Sizes can square at every node, so those beyond 64 bits become unknown."""
+    if found.shape and any(isinstance(size, int) and abs(size) > _LARGEST for size in found.shape):
+        return Type(found.dtype, (None,) * len(found.shape))
+    return found
+
+
+@dataclass(slots=True)
+class _Pass:
+    """One walk over the model. A firm one trusts nothing that is only advisory."""
+
+    reader: Reader
+    inferred: Mapping[Graph, Mapping[str, Type]]
+    fed: Mapping[Value, Type]
+    firm: bool
+    annotated: bool
+    result: Shapes = field(default_factory=Shapes)
+
+    def _declared(self, value: Value) -> Type:
+        return Type(value.type.dtype) if value.advisory and self.firm else value.type
+
+    def _stored(self, value: Value) -> Type:
+        tensor = value.tensor
+        if tensor is None:
+            return value.type
+        found = merge(value.type, Type(tensor.dtype, tensor.shape))
+        integer = tensor.dtype in DTYPES and DTYPES[tensor.dtype].kind == "int"
+        small = tensor.count <= _CONTENT_ELEMENTS and found.shape == tensor.shape and found.content is None
+        if integer and small and is_readable(tensor):
+            values = self.reader.values(tensor, _CONTENT_ELEMENTS)
+            if values.dtype.kind in "iu":
+                return replace(found, content=tuple(values.tolist()))
+        return found
+
+    def _nonsense(self, node: Node) -> None:
+        message = f"The shapes at {node.name} were not checked: its settings make no sense for {node.op}."
+        self.result.problems.setdefault(node, Problem("audit.incomplete", message, node=node.name))
+
+    def _outputs(self, node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
+        try:
+            return node.operator.shapes(node, inputs) if node.operator.shapes else ()
+        except Misfit as misfit:
+            problem = Problem(misfit.rule, str(misfit), node=node.name, tensor=misfit.tensor)
+            self.result.problems[node] = problem
+            return misfit.outputs
+        except _NONSENSE:
+            self._nonsense(node)
+            return ()
+
+    def _cost(self, node: Node, inputs: Sequence[Type], types: Mapping[str, Type]) -> None:
+        if node.operator.macs:
+            try:
+                cost = node.operator.macs(node, inputs, [types.get(name, UNKNOWN) for name in node.outputs])
+            except (Misfit, *_NONSENSE):
+                cost = None
+            self.result.macs[node] = cost if cost is not None and 0 <= cost <= _LARGEST else None
+        elif (
+            node.operator.category in _COSTLY
+            or (node.traits and Trait.UNKNOWN in node.traits)
+            # Which branch runs, and how often a loop does, is not known.
+            or any(self.result.total(graph) != 0 for graph in node.graphs)
+        ):
+            self.result.macs[node] = None
+
+    def _stale(self, graph: Graph, stale: Sequence[tuple[Node, Value, Type]]) -> None:
+        node, value, found = stale[0]
+        more = f" So it is with {count_of(len(stale) - 1, 'more value')}." if len(stale) > 1 else ""
+        self.result.problems[graph] = Problem(
+            "graph.shape-conflict",
+            f"{value.name} is annotated as {shape_text(value.type.shape)}, but {node.name} makes it "
+            f"{shape_text(found.shape)}.{more}",
+            "The annotation is stale. The runtime does not need it, but tools that trust it may fail.",
+            node=node.name,
+            tensor=value.name,
+            severity="warning",
+        )
+
+    def walk(self, flow: Flow, outer: Mapping[str, Type] | None = None) -> None:
+        graph = flow.graph
+        inferred = self.inferred.get(graph, {})
+        own = {value.name: self._stored(value) for value in graph.initializers}
+        for value in graph.inputs:
+            own[value.name] = merge(
+                self.fed.get(value) or self._declared(value), inferred.get(value.name, UNKNOWN)
+            )
+        fed = {value.name for value in graph.inputs}
+        types: Mapping[str, Type] = own if outer is None else ChainMap(own, outer)  # type: ignore[arg-type]
+        self.result.types[graph] = types
+        annotations = {value.name: value for value in graph.annotations} if self.annotated else {}
+        stale = []
+        for index in flow.order:
+            node = graph.nodes[index]
+            for child in flow.children.get(index, ()):
+                self.walk(child, types)
+            inputs = [types.get(name, UNKNOWN) for name in node.inputs]
+            outputs = self._outputs(node, inputs)
+            for position, name in enumerate(node.outputs):
+                if name in fed or flow.producers.get(name) != index:
+                    continue
+                found = _bounded(outputs[position]) if position < len(outputs) else UNKNOWN
+                found = merge(found, inferred.get(name, UNKNOWN))
+                if annotation := annotations.get(name):
+                    declared = self._declared(annotation)
+                    if conflict(found.shape, declared.shape) and node not in self.result.problems:
+                        stale.append((node, annotation, found))
+                    found = merge(found, declared)
+                own[name] = found
+            self._cost(node, inputs, types)
+        if stale:
+            self._stale(graph, stale)
+
+
+def _refusals(graph: Graph | None, input_shapes: InputShapes) -> Iterator[tuple[str, str]]:
+    inputs = {value.name: value for value in graph.inputs} if graph else {}
+    for name, shape in input_shapes.items():
+        if name not in inputs:
+            yield name, f"the model's inputs are {', '.join(inputs)}" if inputs else "the model has no inputs"
+        elif not inputs[name].advisory and conflict(inputs[name].type.shape, shape):
+            yield (
+                name,
+                f"it is {shape_text(shape)}, and the model takes {shape_text(inputs[name].type.shape)}",
+            )
+
+
+def carry(model: Model, flows: Sequence[Flow], input_shapes: InputShapes) -> Shapes:
+    refused = dict(_refusals(model.graph, input_shapes))
+    accepted = {name: shape for name, shape in input_shapes.items() if name not in refused}
+    inputs = model.graph.inputs if model.graph else ()
+    fed = {value: Type(value.type.dtype, accepted[value.name]) for value in inputs if value.name in accepted}
+    annotated = not any(conflict(value.type.shape, given.shape) for value, given in fed.items())
+    inferred = model.infer(accepted) if model.infer else None
+
+    def run(firm: bool) -> Shapes:
+        with Reader() as reader:
+            walker = _Pass(reader, inferred.types if inferred else {}, fed, firm, annotated)
+            for flow in flows:
+                walker.walk(flow)
+        return walker.result
+
+    shapes = run(firm=True)
+    declared = (value for graph in model.graphs() for value in (*graph.inputs, *graph.annotations))
+    if any(value.advisory and value.type.shape is not None for value in declared):
+        firm, shapes = shapes.problems, run(firm=False)
+        hint = "This rests on sizes that the file only suggests. It matters if the model is fed those sizes."
+        doubts = {
+            place: problem if problem.severity else replace(problem, severity="warning", hint=hint)
+            for place, problem in shapes.problems.items()
+        }
+        shapes.problems = doubts | firm
+    flagged = {problem.node for problem in shapes.problems.values() if problem.severity is None}
+    for index, problem in enumerate(inferred.problems if inferred else ()):
+        if problem.node is None or problem.node not in flagged:
+            shapes.problems[f"inferred {index}"] = problem
+    for name, reason in refused.items():
+        message = f"The input shape given for {name} was not used: {reason}."
+        shapes.problems[f"input {name}"] = Problem("audit.incomplete", message, tensor=name)
+    return shapes
+
+
+def carry_rewritten(rewritten: Graph, stored: Graph, shapes: Shapes) -> Shapes:
+    """Shapes and costs of the runtime view, whose values keep their names and types."""
+    with Reader() as reader:
+        walker = _Pass(reader, shapes.types | {rewritten: shapes.types[stored]}, {}, False, True)
+        walker.result.types = dict(shapes.types)
+        walker.result.macs = dict(shapes.macs)
+        walker.walk(trace(rewritten))
+    return walker.result

@@ -1,0 +1,40 @@
+"""Reads the first values of one tensor, for people to look at."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from audit.analysis import storable
+from parsers.discovery import choose_model
+from parsers.reading import read_values
+from parsers.upload import Upload
+
+
+def _plain(value: complex) -> Any:
+    if isinstance(value, complex):
+        return [_plain(value.real), _plain(value.imag)]
+    return value if math.isfinite(value) else str(value)
+
+
+def tensor_values(
+    files: Mapping[str, Path], entry: str | None, name: str, limit: int
+) -> dict[str, Any] | None:
+    """None if there is no such tensor. `values` is flat and row-major, or null if there are none to read.
+
+    NaN and the infinities are the strings `nan`, `inf` and `-inf`; a complex number is a pair.
+    """
+    with Upload(files) as upload:
+        tensor = next((t for t in choose_model(upload, entry).tensors if storable(t.name) == name), None)
+        if tensor is None:
+            return None
+        values = read_values(tensor, limit)
+        return {
+            "name": name,
+            "dtype": storable(tensor.dtype),
+            "shape": list(tensor.shape),
+            "count": tensor.count,
+            "values": None if values is None else [_plain(value) for value in values.tolist()],
+        }

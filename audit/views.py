@@ -1,0 +1,154 @@
+"""Writes graphs, summaries and tensors as the plain data of a report."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from audit.findings import LARGEST, empty_summary
+from audit.report import (
+    AttributeEntry,
+    Edge,
+    GraphEntry,
+    GraphView,
+    NodeEntry,
+    Port,
+    Summary,
+    TensorEntry,
+    WeightLink,
+)
+from audit.shapes import Shapes, merge
+from audit.statistics import Figures
+from parsers.model import UNKNOWN, Graph, Model, Node, Setting, Tensor, Trait, Type, Value
+
+_SETTING_ITEMS = 256
+_SETTING_LENGTH = 2000
+
+
+def tensor_entry(tensor: Tensor, figures: Figures) -> TensorEntry:
+    return TensorEntry(
+        name=tensor.name,
+        dtype=tensor.dtype,
+        shape=[int(size) for size in tensor.shape],
+        count=min(max(tensor.count, 0), LARGEST),
+        bytes=min(max(tensor.nbytes, 0), LARGEST),
+        min=figures.min,
+        max=figures.max,
+        mean=figures.mean,
+        std=figures.std,
+        zeros=figures.zeros,
+        nan=figures.nan,
+        inf=figures.inf,
+        histogram=figures.histogram,
+        fingerprint=figures.fingerprint,
+        role=tensor.role,
+        encoding=tensor.encoding.name if tensor.encoding else None,
+        node=tensor.node,
+        file=tensor.file,
+        offset=tensor.offset if tensor.offset is not None and abs(tensor.offset) <= LARGEST else None,
+    )
+
+
+def _port(name: str, found: Type) -> Port:
+    return Port(name=name, dtype=found.dtype, shape=None if found.shape is None else list(found.shape))
+
+
+def _ports(values: Iterable[Value], types: Mapping[str, Type]) -> list[Port]:
+    """The declared name of a dynamic size is kept; a declared size gives way to a computed one."""
+    ports = []
+    for value in values:
+        found = types.get(value.name, UNKNOWN)
+        ports.append(_port(value.name, merge(found, value.type)))
+    return ports
+
+
+def _counted(graphs: Iterable[Graph]) -> Counter[str]:
+    nodes = (node for graph in graphs for node in graph.nodes)
+    return Counter(node.op for node in nodes if not (node.traits and Trait.UNCOUNTED in node.traits))
+
+
+def summarise(model: Model, shapes: Shapes, tensors: list[TensorEntry]) -> Summary:
+    summary = empty_summary()
+    summary["opsets"], summary["ir_version"] = dict(model.opsets), model.ir_version
+    graph = model.graph
+    if graph or tensors or not model.problems:
+        summary["parameters"] = min(sum(tensor["count"] for tensor in tensors), LARGEST)
+        summary["weight_bytes"] = min(sum(tensor["bytes"] for tensor in tensors), LARGEST)
+    if graph:
+        summary["nodes"] = _counted([graph]).total()
+        summary["ops"] = dict(_counted(graph.walk()).most_common())
+        summary["macs"] = shapes.total(graph)
+        summary["inputs"] = _ports(graph.inputs, shapes.types[graph])
+        summary["outputs"] = _ports(graph.outputs, shapes.types[graph])
+    if model.runtime_graph:
+        summary["runtime_ops"] = dict(_counted([model.runtime_graph]).most_common())
+    return summary
+
+
+def _setting(value: Setting) -> Any:
+    """JSON has no NaN or infinity, and a long list belongs in a tensor."""
+    if isinstance(value, tuple):
+        rest = [f"{len(value) - _SETTING_ITEMS:,} more"] if len(value) > _SETTING_ITEMS else []
+        return [*map(_setting, value[:_SETTING_ITEMS]), *rest]
+    if isinstance(value, str) and len(value) > _SETTING_LENGTH:
+        return value[:_SETTING_LENGTH] + "..."
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _node(node: Node, shapes: Shapes, types: Mapping[str, Type], stored: Mapping[str, Tensor]) -> NodeEntry:
+    arguments = node.input_names or node.operator.inputs
+    inputs = []
+    weights = [(weight.name or None, weight.tensor) for weight in node.weights if weight.tensor]
+    for position, name in enumerate(node.inputs):
+        argument = arguments[min(position, len(arguments) - 1)] or None if arguments else None
+        if name in stored:
+            weights.append((argument, stored[name]))
+        elif name:
+            inputs.append(Edge(**_port(name, types.get(name, UNKNOWN)), argument=argument))
+    return NodeEntry(
+        name=node.name,
+        op=node.op,
+        domain=node.domain,
+        category=node.operator.category,
+        inputs=inputs,
+        outputs=[
+            Edge(**_port(name, types.get(name, UNKNOWN)), argument=None) for name in node.outputs if name
+        ],
+        after=list(node.after),
+        weights=[WeightLink(argument=argument, tensor=tensor.name) for argument, tensor in weights],
+        attributes=[
+            AttributeEntry(name=a.name, value=_setting(a.value), default=a.default, label=a.label)
+            for a in node.attributes
+        ],
+        fused=list(node.fused),
+        parameters=min(sum(max(tensor.count, 0) for tensor in {tensor for _, tensor in weights}), LARGEST),
+        macs=shapes.macs.get(node, 0),
+        graphs=[_graph(graph, shapes, stored) for graph in node.graphs],
+    )
+
+
+def _graph(graph: Graph, shapes: Shapes, outer: Mapping[str, Tensor]) -> GraphEntry:
+    types = shapes.types.get(graph, {})
+    read = (
+        {name for inner in graph.walk() for node in inner.nodes for name in node.inputs} if outer else set()
+    )
+    own = {value.name for value in graph.inputs} | {name for node in graph.nodes for name in node.outputs}
+    stored = {name: outer[name] for name in read - own if name in outer}
+    stored |= {value.name: value.tensor for value in graph.initializers if value.tensor}
+    return GraphEntry(
+        name=graph.name,
+        inputs=_ports(graph.inputs, types),
+        outputs=_ports(graph.outputs, types),
+        nodes=[_node(node, shapes, types, stored) for node in graph.nodes],
+    )
+
+
+def graph_view(graph: Graph, model: Model, shapes: Shapes) -> GraphView:
+    graphs = (inner for root in (graph, *model.functions) for inner in root.walk())
+    return GraphView(
+        **_graph(graph, shapes, {}),
+        functions=[_graph(function, shapes, {}) for function in model.functions],
+        docs={node.op: node.operator.doc for inner in graphs for node in inner.nodes if node.operator.doc},
+    )

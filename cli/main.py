@@ -1,0 +1,41 @@
+"""The `weighbridge` command. Each subcommand is imported only when it is used."""
+
+from __future__ import annotations
+
+import importlib
+import os
+
+import click
+
+_COMMANDS = {
+    "check": "cli.check:check",
+    "eval": "cli.evaluate:evaluate",
+    "serve": "cli.server:serve",
+    "worker": "cli.server:worker",
+    "migrate": "cli.server:migrate",
+    "token": "cli.tokens:token",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, _, name = _COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(importlib.import_module(module), name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="weighbridge", prog_name="weighbridge")
+def weighbridge() -> None:
+    """Audit model files before they ship."""
+
+
+def main() -> None:
+    # The scan's dot products are too short to gain from threads, and starting them takes time.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    weighbridge()

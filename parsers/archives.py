@@ -1,0 +1,165 @@
+"""Unpacks the zip and tar archives in which people send models. Member names never touch the disk."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import lzma
+import posixpath
+import tarfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from io import BufferedIOBase
+from pathlib import Path
+
+from parsers import zips
+from parsers.limits import EXPANSION_ALLOWANCE, MAX_EXPANSION, MAX_FILES, LimitExceeded, require_within
+from parsers.model import Malformed, Problem
+from parsers.upload import File, Upload, is_litter, leads_out
+
+_CHUNK = 2**20
+_COMPRESSIONS: dict[bytes, Callable[[Path], BufferedIOBase]] = {
+    b"\x1f\x8b\x08": gzip.GzipFile,
+    b"BZh": bz2.BZ2File,
+    b"\xfd7zXZ\0": lzma.LZMAFile,
+}
+# The decompressors report bad data as OSError, like a failing disk, but with no error number.
+_DAMAGED = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError, RecursionError, OSError)
+
+
+def _is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
+
+
+def is_archive(file: File) -> bool:
+    return zips.is_zip(file) or _is_tar(file.head) or file.head.startswith(tuple(_COMPRESSIONS))
+
+
+@dataclass(slots=True)
+class Unpacked:
+    """What came out of an archive. With `damage`, that is only a part."""
+
+    archive: File
+    members: dict[str, File] = field(default_factory=dict)
+    escapes: list[Problem] = field(default_factory=list)
+    damage: Problem | None = None
+
+
+class _Unpacker:
+    def __init__(self, archive: File, upload: Upload) -> None:
+        self.result = Unpacked(archive)
+        self._archive = archive
+        self._upload = upload
+        self._links: dict[str, str] = {}
+        self._entries = 0
+        self._bytes = 0
+        outermost = archive
+        while outermost.archive:
+            outermost = outermost.archive
+        self._byte_limit = EXPANSION_ALLOWANCE + MAX_EXPANSION * outermost.size
+
+    def _charge(self, length: int) -> None:
+        self._bytes += length
+        require_within(self._bytes, self._byte_limit, f"bytes unpacked from {self._archive.path}")
+
+    def _admit(self, name: str, target: str = "") -> str | None:
+        """The member's path within the archive, or None for one that is left out."""
+        self._entries += 1
+        require_within(self._entries, MAX_FILES, f"files in {self._archive.path}")
+        if leads_out(name) or leads_out(target):
+            what = f"the link {name} to {target}" if target else f"the path {name}"
+            message = f"{self._archive.path} holds {what}, which leads out of the archive."
+            hint = "Pack the files themselves, with relative paths (`tar -h` follows links)."
+            self.result.escapes.append(
+                Problem("security.path-escape", message, hint, file=self._archive.path)
+            )
+            return None
+        # Windows PowerShell writes zip names with backslashes.
+        path = posixpath.normpath(name.replace("\\", "/"))
+        return None if is_litter(path) else path
+
+    def _register(self, path: str, local: Path) -> None:
+        member = File.at(f"{self._archive.path}/{path}", local, self._archive)
+        self.result.members[path] = self._upload.add(member)
+
+    def _write(self, name: str, chunks: Iterable[bytes]) -> None:
+        if path := self._admit(name):
+            local = self._upload.scratch()
+            stream = local.open("wb")
+            try:
+                for chunk in chunks:
+                    self._charge(len(chunk))
+                    stream.write(chunk)
+            finally:
+                stream.close()
+                self._register(path, local)
+
+    def _link(self, name: str, target: str) -> None:
+        if path := self._admit(name, target):
+            self._links[path] = posixpath.normpath(target)
+
+    def _zip(self) -> None:
+        for name, record in zips.read_directory(self._archive).items():
+            if record.is_link:
+                target = zips.read(record, 4096).decode(errors="replace")
+                self._link(name, posixpath.join(posixpath.dirname(name), target))
+            elif not name.endswith("\\"):
+                self._write(name, zips.chunks(record))
+
+    def _tar(self, stream: BufferedIOBase) -> None:
+        with tarfile.open(fileobj=stream, mode="r|", errors="replace", bufsize=64 * 1024) as tar:
+            for member in tar:
+                if member.issym():
+                    self._link(member.name, posixpath.join(posixpath.dirname(member.name), member.linkname))
+                elif member.islnk():
+                    self._link(member.name, member.linkname)
+                elif member.isfile() and (content := tar.extractfile(member)):
+                    self._write(member.name, _chunks(content.read))
+                else:
+                    self._admit(member.name)
+        # A compressed stream's checksum is at its very end, past the tar's last member.
+        for chunk in _chunks(stream.read):
+            self._charge(len(chunk))
+
+    def _stream(self) -> None:
+        opener = next((o for magic, o in _COMPRESSIONS.items() if self._archive.head.startswith(magic)), None)
+        with opener(self._archive.local) if opener else self._archive.local.open("rb") as stream:
+            is_tar = _is_tar(stream.read(512))
+            stream.seek(0)
+            if is_tar:
+                self._tar(stream)
+            else:
+                self._write(posixpath.splitext(self._archive.name)[0], _chunks(stream.read))
+
+    def run(self) -> None:
+        path = self._archive.path
+        try:
+            self._zip() if zips.is_zip(self._archive) else self._stream()
+        except LimitExceeded as error:
+            self.result.damage = Problem("file.limit", str(error), file=path)
+        except Malformed as error:
+            self.result.damage = Problem("file.corrupt", str(error), file=path, offset=error.offset)
+        except _DAMAGED as error:
+            if isinstance(error, OSError) and error.errno is not None:
+                raise
+            where = (
+                f" after the start of {next(reversed(self.result.members))}" if self.result.members else ""
+            )
+            message = f"The archive {path} ({self._archive.size:,} bytes) is cut short or damaged{where}."
+            self.result.damage = Problem("file.corrupt", message, file=path)
+        for name, target in self._links.items():
+            if member := self.result.members.get(self._links.get(target, target)):
+                self._register(name, member.local)
+
+
+def _chunks(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    return iter(partial(read, _CHUNK), b"")
+
+
+def unpack(archive: File, upload: Upload) -> Unpacked:
+    """Adds the archive's members to the upload, under the archive's own path."""
+    unpacker = _Unpacker(archive, upload)
+    unpacker.run()
+    return unpacker.result

@@ -1,0 +1,187 @@
+"""Finds the models among a set of files by their content, and says what is there when there is none."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from parsers.formats import Format, formats
+from parsers.impostors import impostor, lfs_pointer
+from parsers.limits import MAX_ARCHIVE_DEPTH, LimitExceeded
+from parsers.model import Malformed, Model, Problem
+from parsers.upload import File, Upload, is_litter
+
+# A name never decides a format. It only marks a file that somebody will try to load as a model.
+_MODEL_SUFFIXES = (
+    *(".onnx", ".ort", ".param", ".ncnnmodel", ".cfg.ncnn", ".t7"),
+    *(".pt", ".pth", ".ptl", ".safetensors", ".gguf"),
+)
+_SUPPORTED = (
+    "Weighbridge reads ONNX, ORT, ncnn, PNNX, TorchScript, PyTorch, Torch7, TF.js, safetensors and GGUF."
+)
+_WEIGHTS_ALONE = (
+    "A weights file means nothing without its graph: send the .param, model.json or .onnx with it."
+)
+_LISTED = 5
+
+log = logging.getLogger(__name__)
+
+
+def internal_failure(path: str | None, error: Exception) -> Problem:
+    """Keeps a fault of Weighbridge's own from passing a model, or from losing the other reports."""
+    log.debug("failed on %s", path, exc_info=error)
+    message = f"Weighbridge could not finish reading {path}: {type(error).__name__}: {error}"
+    hint = "This is a fault in Weighbridge, perhaps set off by a damaged file. Please report it."
+    return Problem("audit.failed", message, hint, file=path)
+
+
+def _open(reader: Format, file: File, upload: Upload) -> Model | None:
+    name = None
+    try:
+        name = reader.match(file)
+        return reader.open_model(file, upload) if name else None
+    except Malformed as error:
+        problem = Problem("file.corrupt", str(error), file=file.path, offset=error.offset)
+    except LimitExceeded as error:
+        problem = Problem("file.limit", str(error), file=file.path)
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:
+        problem = internal_failure(file.path, error)
+    return Model(name, (file,), problems=(problem,))
+
+
+def listed(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - _LISTED:,} more" if len(paths) > _LISTED else ""
+    return ", ".join(paths[:_LISTED]) + more
+
+
+def _unrecognized(file: File) -> Problem:
+    message = (
+        f"{file.path} is not a model in any known format. "
+        f"It has {file.size:,} bytes and starts with {file.head[:8].hex(' ')}."
+    )
+    return impostor(file) or Problem("file.unrecognized", message, _SUPPORTED, file=file.path)
+
+
+class Search:
+    """One search for models. Files that belong to none are kept, to explain what was passed over."""
+
+    def __init__(self) -> None:
+        self._claimed: set[File] = set()
+        self._others: list[File] = []
+        self._faults: dict[File, list[Problem]] = {}
+        self._found = False
+
+    def _direct(self, upload: Upload, files: Sequence[File]) -> Iterator[Model]:
+        for reader in formats():
+            for file in files:
+                if file not in self._claimed and (model := _open(reader, file, upload)):
+                    fresh = model.files[0] not in self._claimed
+                    self._claimed.update((file, *model.files))
+                    if fresh:
+                        yield model
+            if self._claimed.issuperset(files):
+                return
+
+    def _packed(self, upload: Upload, archive: File, depth: int) -> Iterator[Model]:
+        from parsers import archives
+
+        if not archives.is_archive(archive):
+            return
+        if depth == MAX_ARCHIVE_DEPTH:
+            message = f"{archive.path} is an archive nested deeper than the limit of {MAX_ARCHIVE_DEPTH}."
+            self._faults[archive] = [Problem("file.limit", message, file=archive.path)]
+            return
+        unpacked = archives.unpack(archive, upload)
+        members = list(unpacked.members.values())
+        if damage := unpacked.damage:
+            # What came out may be cut anywhere, so it gives the format and no findings of its own.
+            if first := next(self._direct(upload, members), None):
+                cut = replace(damage, in_weights=damage.rule == "file.corrupt")
+                self._claimed.add(archive)
+                yield Model(first.format, (archive,), problems=(cut, *unpacked.escapes))
+            self._faults[archive] = [damage]
+            return
+        self._faults[archive] = unpacked.escapes
+        for model in self.models(upload, members, depth + 1):
+            self._claimed.add(archive)
+            yield replace(model, files=(*model.files, archive), problems=(*unpacked.escapes, *model.problems))
+
+    def models(self, upload: Upload, files: Iterable[File], depth: int = 0) -> Iterator[Model]:
+        """Each model whose entry file is among `files` or in an archive among them, once."""
+        files = [file for file in files if not is_litter(file.path)]
+        for model in self._direct(upload, files):
+            self._found = True
+            yield model
+        for file in files:
+            if file not in self._claimed:
+                self._others.append(file)
+                for model in self._packed(upload, file, depth):
+                    self._found = True
+                    yield model
+
+    def owners(self, upload: Upload, companions: Sequence[File]) -> Iterator[Model]:
+        """The models in the same folder to which files that are no model themselves belong."""
+        wanted = set(companions) - self._claimed
+        neighbours = {other: None for file in wanted for other in upload.beside(file)}
+        for model in Search()._direct(upload, [file for file in neighbours if file not in self._claimed]):
+            if not wanted.isdisjoint(model.files):
+                self._found = True
+                self._claimed.update(model.files)
+                yield model
+
+    def _problems(self, file: File) -> list[Problem]:
+        return self._faults.get(file) or [_unrecognized(file)]
+
+    def failures(self) -> Iterator[Model]:
+        """After the search: files named as models that are none, or why there is no model at all."""
+        others = [file for file in self._others if file not in self._claimed]
+        suspects = [file for file in others if file.name.lower().endswith(_MODEL_SUFFIXES)]
+        if self._found:
+            for file in suspects:
+                yield Model(None, (file,), problems=tuple(self._problems(file)))
+            return
+        suspects += [f for f in others if f not in suspects and (self._faults.get(f) or lfs_pointer(f))]
+        suspects = suspects or [file for file in others if impostor(file)]
+        problems = [problem for file in suspects for problem in self._problems(file)]
+        if not problems:
+            paths = [file.path for file in others]
+            message = f"There is no model in {listed(paths)}." if paths else "There are no files."
+            weights = any(path.lower().endswith((".bin", ".data", "_data", ".ncnn")) for path in paths)
+            hint = _WEIGHTS_ALONE if weights else _SUPPORTED
+            problems = [Problem("file.unrecognized", message, hint, file=paths[0] if paths else None)]
+        yield Model(None, tuple(suspects or others[:_LISTED]), problems=tuple(problems))
+
+
+def _is_named(file: File, entry: str) -> bool:
+    """A file in an archive answers to its path there too."""
+    return file.path == entry or (file.archive is not None and file.path == f"{file.archive.path}/{entry}")
+
+
+def choose_model(upload: Upload, entry: str | None) -> Model:
+    """The one model of an upload, or the one that `entry` names."""
+    search = Search()
+    models = list(search.models(upload, upload))
+    nothing = not models
+    models += search.failures()
+    chosen = models
+    if entry is not None and not nothing:
+        entry = entry.removeprefix("./")
+        chosen = [m for m in models if _is_named(m.files[0], entry)]
+        chosen = chosen or [m for m in models if any(_is_named(file, entry) for file in m.files)]
+    if len(chosen) == 1:
+        return chosen[0]
+    entries = tuple(model.files[0] for model in chosen or models)
+    names = listed([file.path for file in entries])
+    if chosen:
+        problem = Problem(
+            "file.ambiguous",
+            f"The upload holds {len(chosen):,} models: {names}.",
+            "Send one model at a time, or name one in the `entry` field.",
+        )
+    else:
+        message = f"The entry {entry} is no model of this upload, which holds {names}."
+        problem = Problem("file.unrecognized", message, "Give the path as it was uploaded.", file=entry)
+    return Model(None, entries, problems=(problem,))

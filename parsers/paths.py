@@ -1,0 +1,64 @@
+"""Finds the models at paths on this machine: files, folders and archives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from parsers.discovery import Search
+from parsers.model import Model
+from parsers.upload import File, Upload
+
+
+def _refuse(error: OSError) -> None:
+    raise error
+
+
+def _is_foreign(folder: Path) -> bool:
+    """Hidden folders and installed packages hold other people's models."""
+    return folder.name.startswith(".") or folder.name == "node_modules" or (folder / "pyvenv.cfg").exists()
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(root, onerror=_refuse):
+        folders[:] = sorted(name for name in folders if not _is_foreign(Path(parent, name)))
+        yield from (path for name in sorted(names) if (path := Path(parent, name)).is_file())
+
+
+def find_models(paths: Sequence[Path]) -> Iterator[tuple[Path, Model]]:
+    """Each model once, with the folder that its paths are relative to. Always at least one.
+
+    A model's scratch files last until the iteration ends. Raises OSError for a path that cannot be read.
+    """
+    search = Search()
+    seen: set[Path] = set()
+    roots: dict[File, Path] = {}
+    uploads: dict[Path, Upload] = {}
+    files: dict[Path, list[File]] = {}
+    named: set[File] = set()
+    with ExitStack() as stack:
+        for path in sorted(paths, key=lambda path: (not path.is_dir(), len(path.absolute().parts))):
+            is_folder = path.is_dir()
+            folder = path if is_folder else path.parent
+            root = next((r for r in uploads if r.resolve() == folder.resolve()), folder)
+            if root not in uploads:
+                uploads[root] = stack.enter_context(Upload(root=root))
+            for local in _walk(path) if is_folder else [path]:
+                if (identity := local.parent.resolve() / local.name) not in seen:
+                    seen.add(identity)
+                    relative = local.relative_to(folder).as_posix()
+                    file = uploads[root].add(File.at(relative, root / relative))
+                    files.setdefault(root, []).append(file)
+                    roots[file] = root
+                    named.update(() if is_folder else [file])
+        for root, candidates in files.items():
+            yield from ((root, model) for model in search.models(uploads[root], candidates))
+            companions = [file for file in candidates if file in named]
+            yield from ((root, model) for model in search.owners(uploads[root], companions))
+        for model in search.failures():
+            first = model.files[0] if model.files else None
+            while first and first.archive:
+                first = first.archive
+            yield (roots[first] if first else paths[0]), model
