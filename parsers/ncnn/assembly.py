@@ -1,0 +1,226 @@
+"""Puts a graph file and its weights file together as a Model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
+
+from parsers.limits import MAX_STRUCTURE_BYTES, MAX_TENSORS, require_within
+from parsers.model import Graph, Model, Node, Problem, Runtime, Tensor, Trait, Type, Value
+from parsers.ncnn import BINARY_MAGIC, pairing
+from parsers.ncnn.binary import read_binary
+from parsers.ncnn.blobs import Blob, Contradiction, blobs_of
+from parsers.ncnn.catalogue import LAYERS, LEFT_OUT
+from parsers.ncnn.operators import operator_of
+from parsers.ncnn.placement import Slot
+from parsers.ncnn.records import Listing, Record, plural
+from parsers.ncnn.settings import Resolved, resolve
+from parsers.ncnn.text import read_text
+from parsers.ncnn.validity import faults, has_old_axes, hinted_shape
+from parsers.ncnn.weights import Doubt, Weights, absent_weights, fits, read_weights
+from parsers.upload import File, Upload
+
+_TAKE_INTEGERS = ("Embed", "Dequantize", "Requantize")
+_NEED_SCALES = ("Convolution", "ConvolutionDepthWise", "InnerProduct")
+
+
+@dataclass(slots=True)
+class _Layer:
+    record: Record
+    resolved: Resolved
+    blobs: tuple[Blob, ...] = ()
+    sound: bool = True
+    """Its settings passed every check, so that shape rules may rely on them."""
+    sized: bool = True
+    """Its blobs are all that it reads."""
+    problems: list[Problem] = field(default_factory=list)
+
+
+def assemble(file: File, upload: Upload) -> Model:
+    require_within(file.size, MAX_STRUCTURE_BYTES, "bytes in the graph file")
+    read = read_binary if file.head.startswith(BINARY_MAGIC) else read_text
+    listing = read(file, file.read(0, file.size))
+    layers = [_layer(record, listing) for record in listing.records]
+    slots = [
+        Slot(index, layer.record.name, blob) for index, layer in enumerate(layers) for blob in layer.blobs
+    ]
+    require_within(len(slots), MAX_TENSORS, "tensors")
+    companion, weights = _weights(file, upload, slots, _doubt(layers, listing))
+    tensors = iter(weights.tensors)
+    nodes = tuple(_node(layer, [next(tensors) for _ in layer.blobs]) for layer in layers)
+    return Model(
+        "ncnn",
+        (file, companion) if companion else (file,),
+        _graph(layers, nodes, listing),
+        tuple(weights.tensors),
+        (
+            *listing.problems,
+            *(problem for layer in layers for problem in layer.problems),
+            *_shared_blobs(listing),
+            *weights.problems,
+            *_unscaled(nodes),
+        ),
+        format_version=listing.form,
+        runtime=Runtime(duplicate_node="warning"),
+    )
+
+
+def _layer(record: Record, listing: Listing) -> _Layer:
+    resolved = resolve(record, listing.form == "binary")
+    layer = _Layer(
+        record, resolved, sound=not record.damaged, sized=record.op in LAYERS and not record.damaged
+    )
+    report = partial(Problem, file=listing.file.path, offset=record.offset, node=record.name)
+    place = f"In the {record.op} layer {record.name},"
+    found = [*resolved.refused] or [*faults(record, resolved.settings)]
+    try:
+        layer.blobs = blobs_of(record.op, resolved.settings)
+    except Contradiction as error:
+        layer.sized = False
+        if layer.sound:
+            hint = "The line was edited, or written by a faulty converter. Export the model again."
+            layer.problems.append(report("weights.shape-mismatch", f"{place} {error}.", hint))
+        layer.sound = False
+    if found and layer.sound:
+        layer.problems.append(report("graph.invalid-node", f"{place} {found[0]}."))
+        layer.sound = False
+        layer.sized &= "quantize_term" not in resolved.settings
+    if resolved.ignored and not record.damaged:
+        message = f"{place} {resolved.ignored[0]}."
+        layer.problems.append(report("graph.invalid-node", message, severity="warning"))
+    if has_old_axes(record.op, resolved.settings):
+        message = f"{place} axes are numbered as early converters did. Only runtimes of that time load this."
+        layer.problems.append(
+            report("graph.invalid-node", message, "Convert the model again.", severity="warning")
+        )
+    return layer
+
+
+def _doubt(layers: Sequence[_Layer], listing: Listing) -> Doubt | None:
+    unsized = [index for index, layer in enumerate(layers) if not layer.sized]
+    gaps = [] if listing.first_gap is None else [listing.first_gap]
+    if not unsized and not gaps:
+        return None
+    first = min(unsized + gaps)
+    slot = [0, *accumulate(len(layer.blobs) for layer in layers)][first]
+    only_custom = not gaps and all(layers[index].record.op not in LAYERS for index in unsized)
+    return Doubt(slot, layers[first].record.name if only_custom else None)
+
+
+def _weights(
+    file: File, upload: Upload, slots: Sequence[Slot], doubt: Doubt | None
+) -> tuple[File | None, Weights]:
+    companion = pairing.by_name(file, upload)
+    if companion is None and (slots or doubt):
+        companion = pairing.by_elimination(file, upload, lambda other: fits(other, slots))
+    if companion:
+        return companion, read_weights(companion, slots, doubt)
+    if not slots:
+        return None, Weights([], [])
+    name, readers = pairing.usual_name(file), len({slot.layer for slot in slots})
+    message = (
+        f"{file.path} has {plural(readers, 'layer')} with weights, but its weights file, {name}, is absent."
+    )
+    hint = f"Send {name} with the graph."
+    if fitting := [other.name for other in pairing.candidates(file, upload)[:20] if fits(other, slots)]:
+        hint = f"{fitting[0]} has the right length. If it holds this graph's weights, copy it to {name}."
+    problem = Problem("weights.missing", message, hint, file.path[: -len(file.name)] + name)
+    return None, Weights(absent_weights(slots), [problem])
+
+
+def _node(layer: _Layer, tensors: Sequence[Tensor]) -> Node:
+    record = layer.record
+    activation = next((a for a in layer.resolved.attributes if a.name == "activation_type"), None)
+    return Node(
+        record.name,
+        record.op,
+        record.inputs,
+        record.outputs,
+        layer.resolved.attributes,
+        tuple(
+            Value(blob.use, Type(tensor.dtype, tensor.shape), tensor)
+            for blob, tensor in zip(layer.blobs, tensors, strict=True)
+        ),
+        operator=operator_of(record.op, layer.sound),
+        traits=Trait.NONE if record.op in LAYERS and record.op not in LEFT_OUT else Trait.UNKNOWN,
+        fused=(activation.label,) if activation and activation.value and activation.label else (),
+        offset=record.offset,
+    )
+
+
+def _hints(layer: _Layer) -> Iterator[Value]:
+    hints, outputs = layer.resolved.settings["shape_hints"], layer.record.outputs
+    if layer.sound and hints and outputs:
+        width = len(hints) // len(outputs)
+        for index, name in enumerate(outputs):
+            if shape := hinted_shape(hints[index * width : (index + 1) * width]):
+                yield Value(name, Type(None, tuple(size or None for size in shape)), advisory=True)
+
+
+def _declared_shape(layer: _Layer) -> tuple[int | None, ...] | None:
+    s = layer.resolved.settings
+    axes = "cdhw" if s["d"] else "chw" if s["c"] else "hw" if s["h"] else "w" if s["w"] else ""
+    if not axes:
+        return next((value.type.shape for value in _hints(layer)), None)  # type: ignore[return-value]
+    return tuple(s[axis] if s[axis] > 0 else None for axis in axes)
+
+
+def _graph(layers: Sequence[_Layer], nodes: tuple[Node, ...], listing: Listing) -> Graph:
+    consumed = {name for node in nodes for name in node.inputs}
+    integers = {name for node in nodes if node.op in _TAKE_INTEGERS for name in node.inputs}
+    inputs = {
+        name: Value(
+            name, Type("int32" if name in integers else "float32", _declared_shape(layer)), advisory=True
+        )
+        for layer in reversed(layers)
+        if layer.record.op == "Input"
+        for name in reversed(layer.record.outputs)
+    }
+    produced = dict.fromkeys(name for node in nodes for name in node.outputs)
+    return Graph(
+        listing.file.name,
+        nodes,
+        tuple(reversed(inputs.values())),
+        tuple(Value(name) for name in produced if name not in consumed),
+        annotations=tuple(hint for layer in layers if layer.record.op != "Input" for hint in _hints(layer)),
+        ordered=listing.form != "binary",
+        partial=listing.first_gap is not None,
+    )
+
+
+def _shared_blobs(listing: Listing) -> Iterator[Problem]:
+    producers = Counter(name for record in listing.records for name in record.outputs)
+    readers: dict[str, list[Record]] = {}
+    for record in listing.records:
+        for name in dict.fromkeys(record.inputs):
+            readers.setdefault(name, []).append(record)
+    shared = [
+        (name, records) for name, records in readers.items() if len(records) > 1 and producers[name] == 1
+    ]
+    if shared:
+        name, (first, second, *_) = shared[0]
+        more = f" So it is with {plural(len(shared) - 1, 'more blob')}." if len(shared) > 1 else ""
+        yield Problem(
+            "graph.invalid-node",
+            f"The blob {name} is read by both {first.name} and {second.name}. The runtime frees or overwrites a "
+            f"blob when its first reader has run, so the other may repeat work or get garbage.{more}",
+            "Put a Split layer between the blob and its readers.",
+            listing.file.path,
+            second.offset,
+            second.name,
+            severity="warning",
+        )
+
+
+def _unscaled(nodes: Sequence[Node]) -> Iterator[Problem]:
+    for node in nodes:
+        tensor = node.weights[0].tensor if node.op in _NEED_SCALES and node.weights else None
+        if tensor and tensor.data and tensor.dtype == "int8" and not node.setting("int8_scale_term"):
+            message = f"The weight of {node.name} is int8, but the layer has no scales to compute with."
+            hint = "The weights were probably quantised, and the graph is the one from before that."
+            yield Problem(
+                "graph.invalid-node", message, hint, tensor.file, tensor.offset, node.name, severity="warning"
+            )

@@ -1,0 +1,181 @@
+"""Reads a text graph: a header, then one line for each layer."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple
+
+from parsers.limits import MAX_NODES, require_within
+from parsers.model import Problem
+from parsers.ncnn import TEXT_MAGIC, wide_encoding
+from parsers.ncnn.items import (
+    COMMENT_STARTS,
+    BadItem,
+    Comment,
+    decoded,
+    keyed_items,
+    positional_items,
+    quoted,
+)
+from parsers.ncnn.records import MAX_TEXT, Listing, Record, plural
+from parsers.upload import File
+
+_LINE = re.compile(rb"([^\r\n]*)(\r\n|\r|\n|\Z)")
+_COUNT = re.compile(rb"[-+]?\d{1,10}")
+_START = re.compile(rb"\s*(\S+)\s+(\S+)\s+\+?(\d{1,7})\s+\+?(\d{1,7})(?!\S)")
+_COMMENT = re.compile(rb"#|//|;")
+_KEYED = re.compile(rb"[ \t]-?\d+=")
+_PLAIN_TEXT = "Save it as ASCII, or as UTF-8 without a byte order mark."
+
+
+class _Line(NamedTuple):
+    number: int
+    offset: int | None
+    text: bytes
+    ended: bool
+
+
+@dataclass(slots=True)
+class _Flaws:
+    """Each kind of flaw is reported once, at its first line."""
+
+    comments: list[_Line] = field(default_factory=list)
+    bad: list[tuple[_Line, str, str | None]] = field(default_factory=list)
+    """The line, what is wrong with it, and its layer."""
+
+
+def read_text(file: File, data: bytes) -> Listing:
+    listing, flaws = Listing(file, "text"), _Flaws()
+    lines = _lines(data, listing)
+    header, rest = _header(lines, flaws)
+    if len(header) == 2 and header[0] != TEXT_MAGIC:
+        if _KEYED.search(data):
+            message = f"{file.path} lacks the first line {decoded(TEXT_MAGIC)}, so the runtime refuses it."
+            listing.corrupt(message, 0, "Put that line back.")
+        else:
+            listing.form = "text-2017"
+    elif header and (magic := header.pop(0)) != TEXT_MAGIC:
+        listing.corrupt(f"{file.path} starts with {quoted(magic)}, not with {decoded(TEXT_MAGIC)}.", 0)
+    counts = [int(count) for count in header] if len(header) == 2 else None
+    if counts is None:
+        listing.corrupt(f"The header of {file.path} lacks its two numbers, the layer and blob counts.", 0)
+    broken = _read_layers(chain(rest, lines), counts[0] if counts else None, listing, flaws)
+    if counts and not broken:
+        listing.check_counts(counts[0], counts[1], sum(len(record.outputs) for record in listing.records))
+    elif not counts or len(listing.records) < counts[0]:
+        listing.mark_gap(len(listing.records))
+    _report(flaws, listing)
+    return listing
+
+
+def _lines(data: bytes, listing: Listing) -> Iterator[_Line]:
+    """The lines that hold anything. Offsets are unknown in a file that had to be transcoded."""
+    path, start = listing.file.path, 0
+    if codec := wide_encoding(data):
+        listing.corrupt(f"{path} is saved as UTF-16, which the ncnn runtime refuses.", 0, _PLAIN_TEXT)
+        data = data.decode(codec, errors="replace").encode()
+    elif data.startswith(codecs.BOM_UTF8):
+        listing.corrupt(
+            f"{path} starts with a byte order mark, which the ncnn runtime refuses.", 0, _PLAIN_TEXT
+        )
+        start = len(codecs.BOM_UTF8)
+    # A graph that was embedded in a program ends with the terminator of a C string.
+    for number, line in enumerate(_LINE.finditer(data.rstrip(b"\0"), start), 1):
+        if line[1].strip():
+            yield _Line(number, None if codec else line.start(), line[1], bool(line[2]))
+
+
+def _header(lines: Iterator[_Line], flaws: _Flaws) -> tuple[list[bytes], list[_Line]]:
+    """The numbers that open the file, and what was read beyond them."""
+    numbers: list[bytes] = []
+    for line in lines:
+        text, *comment = _COMMENT.split(line.text, maxsplit=1)
+        while len(numbers) < 3 and (words := text.split(maxsplit=1)) and _COUNT.fullmatch(words[0]):
+            numbers.append(words[0])
+            text = b"".join(words[1:])
+        if text.strip():
+            return numbers, [line._replace(text=line.text[line.text.index(text) :])]
+        if comment:
+            flaws.comments.append(line)
+        if len(numbers) == 3:
+            break
+    return numbers, []
+
+
+def _read_layers(lines: Iterator[_Line], declared: int | None, listing: Listing, flaws: _Flaws) -> bool:
+    """Fills the listing. Returns whether a broken line already explains a wrong number of layers."""
+    records, broken = listing.records, False
+    for line in lines:
+        require_within(len(records) + len(flaws.bad) + len(flaws.comments), MAX_NODES, "lines")
+        beyond = declared is not None and 0 < declared <= len(records)
+        comment = line.text.lstrip().startswith(COMMENT_STARTS)
+        try:
+            if comment and not beyond:
+                flaws.comments.append(line)
+                continue
+            if comment:
+                raise BadItem
+            record, items = _record(line)
+        except BadItem as error:
+            if beyond:
+                listing.unread(plural(1 + sum(1 for _ in lines), "line"), line.offset)
+                break
+            flaws.bad.append((line, str(error), None))
+            listing.mark_gap(len(records))
+            broken = True
+            continue
+        records.append(record)
+        _read_items(record, items, line, listing.form, flaws)
+        if not line.ended and declared is not None and len(records) < declared:
+            # The file may have been cut inside this line's last number.
+            broken, record.damaged = broken or record.damaged, True
+    return broken
+
+
+def _record(line: _Line) -> tuple[Record, bytes]:
+    start = _START.match(line.text)
+    if start is None:
+        raise BadItem(f"reads {quoted(line.text.strip())}, not a type, a name, an input and an output count")
+    inputs, outputs = int(start[3]), int(start[4])
+    words = line.text[start.end() :].split(maxsplit=inputs + outputs)
+    names, items = words[: inputs + outputs], b"".join(words[inputs + outputs :])
+    if len(names) < inputs + outputs:
+        raise BadItem(
+            f"declares {plural(inputs, 'input')} and {plural(outputs, 'output')} "
+            f"but names {plural(len(names), 'blob')}"
+        )
+    if (longest := max(map(len, (start[1], start[2], *names)))) > MAX_TEXT:
+        raise BadItem(f"has a name of {longest:,} characters, and {MAX_TEXT} are allowed")
+    blobs = tuple(map(decoded, names))
+    return Record(decoded(start[1]), decoded(start[2]), blobs[:inputs], blobs[inputs:], line.offset), items
+
+
+def _read_items(record: Record, text: bytes, line: _Line, form: str, flaws: _Flaws) -> None:
+    try:
+        for number, value in keyed_items(text) if form == "text" else positional_items(record.op, text):
+            record.items[number] = value
+    except Comment:
+        flaws.comments.append(line)
+    except BadItem as error:
+        record.damaged = True
+        flaws.bad.append((line, str(error), record.name))
+
+
+def _report(flaws: _Flaws, listing: Listing) -> None:
+    path = listing.file.path
+    if flaws.comments:
+        line, others = flaws.comments[0], len(flaws.comments) - 1
+        message = f"Line {line.number:,} of {path} holds a comment, which the ncnn runtime refuses."
+        more = f" There are comments on {plural(others, 'more line')}." if others else ""
+        listing.corrupt(message + more, line.offset, "The format has no comments. Remove them.")
+    if flaws.bad:
+        (line, fault, layer), others = flaws.bad[0], len(flaws.bad) - 1
+        message = f"Line {line.number:,} of {path} {fault}. The runtime refuses the file."
+        more = f" {plural(others, 'later line')} cannot be read either." if others else ""
+        cut = not line.ended and listing.first_gap is not None
+        hint = "The file ends inside this line, so it is probably cut short. Copy it again." if cut else None
+        listing.problems.append(Problem("file.corrupt", message + more, hint, path, line.offset, layer))
