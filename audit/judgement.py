@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, date, datetime
 from typing import cast
 
-from audit.findings import SEVERITIES, capped, gravest_first
+from audit.findings import capped, gravest_first
 from audit.policy import DEFAULT_POLICY, Policy, Waiver
 from audit.report import SCHEMA_VERSION, Analysis, Description, Finding, PolicyUsed, Report, Severity
 from audit.rules import policy as policy_rules
@@ -20,6 +20,10 @@ def has_invalid_size(finding: Finding) -> bool:
         finding["rule"] == "file.corrupt" and finding["in_weights"]
     )
     return about_size and finding["severity"] == "error" and not finding["waived"]
+
+
+def is_failing(finding: Finding, fail_on: str) -> bool:
+    return finding["severity"] in ("error", fail_on) and not finding["waived"]
 
 
 def _judged(finding: Finding, policy: Policy, waivers: Iterable[Waiver], today: date) -> Finding:
@@ -51,10 +55,9 @@ def judge(
     for item in broken:
         item["file"] = item["file"] or analysis["entry"]
     findings = gravest_first(judged(analysis["findings"]) + capped(broken))
-    failing = SEVERITIES[: SEVERITIES.index(cast(Severity, policy.fail_on)) + 1]
     return Report(
         schema_version=SCHEMA_VERSION,
-        verdict="fail" if any(f["severity"] in failing and not f["waived"] for f in findings) else "pass",
+        verdict="fail" if any(is_failing(f, policy.fail_on) for f in findings) else "pass",
         entry=analysis["entry"],
         format=analysis["format"],
         format_version=analysis["format_version"],
@@ -64,7 +67,7 @@ def judge(
         files=analysis["files"],
         metadata=analysis["metadata"],
         analyser=analysis["analyser"],
-        policy=PolicyUsed(source=policy.source, text=policy.text),
+        policy=PolicyUsed(source=policy.source, text=policy.text, fail_on=policy.fail_on),
         baseline=baseline_name,
         tensors=analysis["tensors"],
     )

@@ -243,9 +243,11 @@ def _decoded(data: bytes, source: str) -> str:
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked)
     try:
         return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise PolicyError(source, f"not valid {encoding.upper()}. Save the file as UTF-8.", line) from None
+    except UnicodeDecodeError:
+        if encoding != "utf-8":
+            raise PolicyError(source, f"not valid {encoding.upper()}. Save the file as UTF-8.") from None
+        # Keys and values that decide a verdict are ASCII; Notepad's ANSI shows only in comments and reasons.
+        return data.decode("cp1252", "replace")
 
 
 def parse_policy(data: bytes | str, source: str) -> Policy:

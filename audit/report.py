@@ -1,5 +1,6 @@
 """The JSON documents of an audit: the analysis that files determine, and the report that judges it."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
@@ -166,6 +167,7 @@ class PolicyUsed(TypedDict):
     source: str
     """`default`, `stored`, `uploaded`, or the path of a policy file."""
     text: str | None
+    fail_on: str
 
 
 class Report(Description):
@@ -175,3 +177,13 @@ class Report(Description):
     policy: PolicyUsed
     baseline: str | None
     """What the model was compared with: `NAME@VERSION`, or a path."""
+
+
+def model_bytes(model: Description) -> int:
+    """The size of the model's own files, unpacked."""
+    archives = {file["archive"] for file in model["files"]}
+    return sum(file["bytes"] for file in model["files"] if file["path"] not in archives)
+
+
+def overall_verdict(reports: Sequence[Report]) -> Verdict:
+    return "fail" if any(report["verdict"] == "fail" for report in reports) else "pass"

@@ -2,34 +2,80 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 
 import click
 
+from audit.exports import Subject
+from audit.report import Analysis, overall_verdict
+from cli import options
+from cli.output import Destinations
+
+
+def _baseline_for(analysis: Analysis, baselines: list[Analysis], alone: bool) -> Analysis | None:
+    """Where either side has several models, each is compared with the one at the same path."""
+    if alone and len(baselines) == 1:
+        return baselines[0]
+    return next((baseline for baseline in baselines if baseline["entry"] == analysis["entry"]), None)
+
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
-@click.option("--input-shape", multiple=True)
-def check(paths: tuple[Path, ...], form: str, input_shape: tuple[str, ...]) -> None:
-    """Audit models here, with no server."""
-    from audit.analysis import analyse_model
-    from audit.exports.plain import place_of, printable
-    from audit.inputs import parse_input_shapes
-    from audit.judgement import judge
-    from parsers.paths import find_models
+@options.model_paths
+@options.report_format
+@options.output_files
+@options.policy_file
+@click.option(
+    "--baseline",
+    type=click.Path(exists=True, path_type=Path),
+    help="An earlier version, for the policy's growth and interface rules and to show what changed.",
+)
+@options.input_shapes
+@options.show_all
+def check(
+    paths: tuple[Path, ...],
+    form: str | None,
+    outputs: tuple[Path, ...],
+    policy_path: Path | None,
+    baseline: Path | None,
+    shapes: dict[str, tuple[int, ...]],
+    everything: bool,
+) -> None:
+    """Audit models here, with no server.
 
-    shapes = parse_input_shapes(input_shape)
-    reports = [judge(analyse_model(model, shapes, graphs=False)) for _, model in find_models(paths)]
-    failed = any(report["verdict"] == "fail" for report in reports)
-    if form == "json":
-        click.echo(json.dumps({"verdict": "fail" if failed else "pass", "reports": reports}))
-    else:
-        for r in reports:
-            click.echo(printable(f"{r['verdict']} {r['entry']} {r['format']} {r['summary']}"))
-            for f in r["findings"]:
-                click.echo(
-                    printable(f"{f['severity']} {f['rule']} {place_of(f)}: {f['message']} {f['hint'] or ''}")
+    A path is a file (its companions are found beside it), a folder or an archive.
+    Exits 0 if all models pass, 1 if any fails or there is none, and 2 if there is no verdict.
+
+    \b
+    Examples:
+      weighbridge check model.onnx
+      weighbridge check models/ --output report.sarif --output report.html
+      weighbridge check new/net.param --baseline old/net.param --policy mobile.toml
+    """
+    from audit.judgement import judge
+    from cli import local
+
+    destinations = Destinations.chosen(form, outputs, everything)
+    policy = options.read_policy(policy_path)
+    with options.machine_faults():
+        baselines = [a for _, a in local.analyses([baseline], shapes) if a["format"]] if baseline else []
+        if baseline and not baselines:
+            raise options.NoVerdict(f"There is no model in the baseline {baseline}.")
+        found = list(local.analyses(paths, shapes))
+        subjects, text, markdown = [], "", ""
+        for folder, analysis in found:
+            before = _baseline_for(analysis, baselines, len(found) == 1)
+            name = baseline.as_posix() if baseline and before else None
+            report = judge(analysis, policy, baseline=before, baseline_name=name)
+            subjects.append(Subject(report, folder.as_posix()))
+            if before:
+                from audit.diff import diff
+                from audit.exports import changes
+
+                difference, title = (
+                    diff(judge(before, policy, baseline=before), report),
+                    f"{subjects[-1].title} since {name}",
                 )
-    raise SystemExit(failed)
+                text += "\n" + changes.as_text(difference, title, destinations.screen)
+                markdown += "\n" + changes.as_markdown(difference, title)
+        destinations.send(subjects, text, markdown)
+    raise SystemExit(1 if overall_verdict([subject.report for subject in subjects]) == "fail" else 0)

@@ -10,6 +10,7 @@ import click
 _COMMANDS = {
     "check": "cli.check:check",
     "eval": "cli.evaluate:evaluate",
+    "rules": "cli.rules:rules",
     "serve": "cli.server:serve",
     "worker": "cli.server:worker",
     "migrate": "cli.server:migrate",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -41,6 +42,8 @@ def find_models(paths: Sequence[Path]) -> Iterator[tuple[Path, Model]]:
     with ExitStack() as stack:
         for path in sorted(paths, key=lambda path: (not path.is_dir(), len(path.absolute().parts))):
             is_folder = path.is_dir()
+            if not is_folder and not path.is_file():
+                raise OSError(errno.EINVAL, "Neither a file nor a folder", str(path))
             folder = path if is_folder else path.parent
             root = next((r for r in uploads if r.resolve() == folder.resolve()), folder)
             if root not in uploads:

@@ -1,1 +1,62 @@
 """Reports in the forms that people and other programs read."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from audit.report import Report, overall_verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    media_type: str
+    suffix: str
+
+
+FORMS = {
+    "text": Form("text/plain", ".txt"),
+    "json": Form("application/json", ".json"),
+    "markdown": Form("text/markdown", ".md"),
+    "sarif": Form("application/sarif+json", ".sarif"),
+    "junit": Form("application/xml", ".xml"),
+    "cyclonedx": Form("application/vnd.cyclonedx+json", ".cdx.json"),
+    "html": Form("text/html", ".html"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A report, with what only its caller knows."""
+
+    report: Report
+    folder: str = ""
+    """What the report's paths are relative to."""
+    name: str | None = None
+    version: str | None = None
+    url: str | None = None
+    """Its page on a server."""
+
+    def path(self, relative: str | None) -> str:
+        return posixpath.normpath(posixpath.join(self.folder, relative or "."))
+
+    @property
+    def title(self) -> str:
+        if self.name:
+            return f"{self.name}@{self.version}" if self.version else self.name
+        return self.path(self.report["entry"])
+
+
+def render(form: str, reports: Sequence[Report | Subject]) -> str:
+    """`form` is a key of FORMS. Its module is imported only when it is asked for."""
+    subjects = [report if isinstance(report, Subject) else Subject(report) for report in reports]
+    if form == "json":
+        plain = [subject.report for subject in subjects]
+        return json.dumps({"verdict": overall_verdict(plain), "reports": plain}, allow_nan=False) + "\n"
+    if form not in FORMS:
+        raise ValueError(f"{form!r} is no report format. Use one of {', '.join(FORMS)}.")
+    text: str = importlib.import_module(f"audit.exports.{form}").render(subjects)
+    return text

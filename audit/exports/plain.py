@@ -1,10 +1,13 @@
-"""Makes a model's own text safe to show."""
+"""Pieces of plain text that every export shares, and the escaping that makes a model's own safe to show."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 
-from audit.report import Finding
+from audit.phrases import amount_text, count_of, size_text
+from audit.report import Finding, Report, model_bytes
 
 # Control characters, and those that reorder text or that XML and UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(
@@ -28,3 +31,38 @@ def place_of(finding: Finding, format_name: str | None = None) -> str:
     elif finding["tensor"]:
         parts.append(finding["tensor"])
     return ", ".join(parts)
+
+
+def by_rule(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Findings in groups of one rule and one label, in the order of each group's first."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding["rule"], label_of(finding)), []).append(finding)
+    return list(groups.values())
+
+
+def label_of(finding: Finding) -> str:
+    return "waived" if finding["waived"] else finding["severity"]
+
+
+def tally_of(findings: Iterable[Finding]) -> str:
+    """`1 error, 2 warnings`."""
+    counts = Counter(map(label_of, findings))
+    nouns = {"error": "error", "warning": "warning", "info": "note", "waived": "waived finding"}
+    return (
+        ", ".join(count_of(counts[label], noun) for label, noun in nouns.items() if counts[label])
+        or "no findings"
+    )
+
+
+def facts_of(report: Report) -> list[str]:
+    """The summary in a few words each: format, size, nodes, parameters, cost."""
+    summary = report["summary"]
+    facts = [report["format"], size_text(model_bytes(report)) if report["format"] else None]
+    if summary["nodes"] is not None:
+        facts.append(count_of(summary["nodes"], "node"))
+    if summary["parameters"] is not None:
+        facts.append(f"{amount_text(summary['parameters'])} parameters")
+    if summary["macs"]:
+        facts.append(f"{amount_text(summary['macs'])} MACs")
+    return [fact for fact in facts if fact]

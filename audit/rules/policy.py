@@ -9,15 +9,14 @@ from audit.findings import finding
 from audit.interface import change_text, interface_changes
 from audit.phrases import count_of
 from audit.policy import FLOAT_DTYPES, Policy
-from audit.report import Description, Finding
+from audit.report import Description, Finding, model_bytes
 
 _NO_BASELINE = "was not applied: there is no baseline to compare with."
 
 
 def _limits(model: Description, policy: Policy) -> Iterator[Finding]:
     summary = model["summary"]
-    archives = {file["archive"] for file in model["files"]}
-    size = sum(file["bytes"] for file in model["files"] if file["path"] not in archives)
+    size = model_bytes(model)
     for rule, found, limit, statement in (
         ("policy.max-bytes", size, policy.max_bytes, "The model's files take {:,} bytes"),
         (

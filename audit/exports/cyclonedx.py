@@ -1,0 +1,72 @@
+"""Reports as a CycloneDX 1.6 bill of materials, with each model as a machine-learning component."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from cyclonedx.model import HashAlgorithm, HashType, Property
+from cyclonedx.model.bom import Bom
+from cyclonedx.model.component import Component, ComponentType
+from cyclonedx.output.json import JsonV1Dot6
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
+
+from audit.exports import Subject
+from audit.exports.plain import label_of, printable
+from audit.interface import type_text
+from audit.report import FileEntry, Report
+from audit.version import VERSION
+
+
+def _facts(report: Report) -> Iterator[tuple[str, object]]:
+    summary = report["summary"]
+    yield from ((key, report[key]) for key in ("verdict", "format", "format_version", "producer"))
+    yield from ((key, summary[key]) for key in ("nodes", "parameters", "weight_bytes", "macs"))
+    yield from (("input", f"{port['name']} {type_text(port)}") for port in summary["inputs"])
+    yield from (("output", f"{port['name']} {type_text(port)}") for port in summary["outputs"])
+    yield from ((f"opset:{domain}", version) for domain, version in summary["opsets"].items())
+    yield from ((f"op:{op}", count) for op, count in summary["ops"].items())
+    yield from (("dtype", tensor["dtype"]) for tensor in report["tensors"])
+    yield from ((f"finding:{label_of(finding)}", finding["rule"]) for finding in report["findings"])
+
+
+def _hashes(files: Sequence[FileEntry]) -> list[HashType]:
+    return [HashType(alg=HashAlgorithm.SHA_256, content=file["sha256"]) for file in files]
+
+
+def _component(subject: Subject, reference: str) -> Component:
+    report = subject.report
+    facts = dict.fromkeys(fact for fact in _facts(report) if fact[1] is not None)
+    return Component(
+        type=ComponentType.MACHINE_LEARNING_MODEL,
+        bom_ref=reference,
+        name=printable(subject.name or subject.title),
+        version=subject.version,
+        hashes=_hashes(report["files"][:1]),
+        properties=[
+            Property(name=printable(f"weighbridge:{name}"), value=printable(str(value)))
+            for name, value in facts
+        ],
+        components=[
+            Component(
+                type=ComponentType.FILE,
+                bom_ref=f"{reference}-file-{number}",
+                name=printable(subject.path(file["path"])),
+                hashes=_hashes([file]),
+                properties=[Property(name="weighbridge:bytes", value=str(file["bytes"]))],
+            )
+            for number, file in enumerate(report["files"], 1)
+        ],
+    )
+
+
+def render(subjects: Sequence[Subject]) -> str:
+    bom = Bom(components=[_component(subject, f"model-{n}") for n, subject in enumerate(subjects, 1)])
+    tool = Component(
+        type=ComponentType.APPLICATION, bom_ref="weighbridge", name="Weighbridge", version=VERSION
+    )
+    bom.metadata.tools.components.add(tool)
+    text = JsonV1Dot6(bom).output_as_string(indent=2)
+    if error := JsonStrictValidator(SchemaVersion.V1_6).validate_str(text):
+        raise ValueError(f"The bill of materials is not valid CycloneDX 1.6: {error}")
+    return text + "\n"

@@ -1,0 +1,64 @@
+"""Reports as Markdown, for a pull request or a job summary."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote
+
+from audit.exports import Subject
+from audit.exports.plain import by_rule, facts_of, label_of, place_of, printable, tally_of
+from audit.interface import type_text
+
+_PER_RULE = 5
+_PORTS = 10
+_ROOM = 60_000
+"""A comment on GitHub holds 65,536 characters."""
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&!$]")
+# GitHub makes links, mentions and emoji of plain text. A word joiner, which has no width, stops that.
+_AUTOMATIC = re.compile(r"[@#]|:(?=\S)|(?<=www)\.", re.I)
+
+
+def escaped(text: str) -> str:
+    return _AUTOMATIC.sub(r"\g<0>&#8288;", _MARKUP.sub(r"\\\g<0>", printable(text)))
+
+
+def _report(subject: Subject) -> Iterator[str]:
+    report = subject.report
+    mark = "✅ Pass" if report["verdict"] == "pass" else "❌ Fail"
+    yield f"### {mark}: {escaped(subject.title)}"
+    yield ""
+    link = f" [Open the audit]({quote(subject.url, safe=':/%?=&')})" if subject.url else ""
+    facts = ", ".join(facts_of(report))
+    yield escaped(f"{tally_of(report['findings']).capitalize()}.{f' {facts}.' if facts else ''}") + link
+    if report["findings"]:
+        yield from ("", "| Severity | Rule | Where | What |", "|---|---|---|---|")
+    for group in by_rule(report["findings"]):
+        start = f"| {label_of(group[0])} | `{group[0]['rule']}` |"
+        for finding in group[:_PER_RULE]:
+            remark = f"Waived: {finding['waiver']}" if finding["waived"] else finding["hint"]
+            what = "<br>".join(escaped(text) for text in (finding["message"], remark) if text)
+            yield f"{start} {escaped(place_of(finding, report['format']))} | {what} |"
+        if len(group) > _PER_RULE:
+            yield f"{start} | And {len(group) - _PER_RULE:,} more. |"
+    summary = report["summary"]
+    ports = [("input", p) for p in summary["inputs"][:_PORTS]] + [
+        ("output", p) for p in summary["outputs"][:_PORTS]
+    ]
+    if ports:
+        yield from ("", "| Port | Name | Type |", "|---|---|---|")
+        yield from (
+            f"| {kind} | {escaped(port['name'])} | {escaped(type_text(port))} |" for kind, port in ports
+        )
+    yield ""
+
+
+def render(subjects: Sequence[Subject]) -> str:
+    lines, room = [], _ROOM
+    ordered = sorted(subjects, key=lambda subject: subject.report["verdict"] == "pass")
+    for line in (line for subject in ordered for line in _report(subject)):
+        if (room := room - len(line) - 1) < 0:
+            lines += ["", "The rest is left out, for length. The JSON report has all of it.", ""]
+            break
+        lines.append(line)
+    return "\n".join(lines)

@@ -1,0 +1,95 @@
+"""Reports as SARIF 2.1.0, in the form that GitHub code scanning takes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from audit.exports import Subject
+from audit.exports.plain import place_of, printable
+from audit.report import Finding
+from audit.rules.catalogue import RULES, Rule
+from audit.version import VERSION
+
+_LEVELS = {"error": "error", "warning": "warning", "info": "note"}
+_RULE_INDEX = {rule: index for index, rule in enumerate(RULES)}
+
+
+def _rule(rule: Rule) -> dict[str, Any]:
+    return {
+        "id": rule.id,
+        "name": "".join(word.title() for word in rule.id.replace("-", ".").split(".")),
+        "shortDescription": {"text": rule.finds},
+        "fullDescription": {"text": f"{rule.finds} {rule.why}"},
+        "help": {"text": f"{rule.why} {rule.mend}", "markdown": f"{rule.why}\n\n**To mend it:** {rule.mend}"},
+        "defaultConfiguration": {"level": _LEVELS[rule.severity]},
+        "properties": {"tags": [rule.id.partition(".")[0]]},
+    }
+
+
+def _uri(subject: Subject, finding: Finding) -> str:
+    """A file that the repository has: for one that is absent the model's own, for a member its archive."""
+    archives = {file["path"]: file["archive"] for file in subject.report["files"]}
+    path = (
+        finding["file"]
+        if finding["file"] in archives
+        else subject.report["entry"] or next(iter(archives), None)
+    )
+    while path and archives.get(path):
+        path = archives[path]
+    return quote(os.fsencode(subject.path(path)))
+
+
+def _results(subject: Subject) -> Iterator[dict[str, Any]]:
+    seen: Counter[str] = Counter()
+    for finding in subject.report["findings"]:
+        uri = _uri(subject, finding)
+        key = json.dumps([finding["rule"], uri, finding["file"], finding["node"], finding["tensor"]])
+        identity = hashlib.sha256(key.encode()).hexdigest()[:16]
+        seen[identity] += 1
+        place = place_of(finding, subject.report["format"])
+        text = printable(
+            " ".join(filter(None, (finding["message"], finding["hint"], place and f"({place})")))
+        )
+        location: dict[str, Any] = {
+            "physicalLocation": {
+                "artifactLocation": {"uri": uri},
+                "region": {"startLine": 1, "startColumn": 1, "endLine": 1, "endColumn": 1},
+            }
+        }
+        if name := finding["node"] or finding["tensor"]:
+            location["logicalLocations"] = [{"name": printable(name)}]
+        result = {
+            "ruleId": finding["rule"],
+            **({"ruleIndex": _RULE_INDEX[finding["rule"]]} if finding["rule"] in RULES else {}),
+            "level": _LEVELS[finding["severity"]],
+            # SARIF reads `[text](target)` in a message as a link.
+            "message": {"text": text.replace("](", "] (")},
+            "locations": [location],
+            "partialFingerprints": {"primaryLocationLineHash": f"{identity}:{seen[identity]}"},
+        }
+        if finding["waived"]:
+            result["suppressions"] = [
+                {"kind": "external", "status": "accepted", "justification": finding["waiver"]}
+            ]
+        yield result
+
+
+def render(subjects: Sequence[Subject]) -> str:
+    driver = {
+        "name": "Weighbridge",
+        "semanticVersion": VERSION,
+        "rules": [_rule(rule) for rule in RULES.values()],
+    }
+    results = [result for subject in subjects for result in _results(subject)]
+    log = {
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{"tool": {"driver": driver}, "results": results}],
+    }
+    return json.dumps(log, indent=2) + "\n"

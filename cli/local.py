@@ -1,0 +1,37 @@
+"""Analyses the models at paths on this machine."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from audit.analysis import analyse_model
+from audit.report import Analysis
+from cli.options import NoVerdict
+from cli.progress import Meter
+from parsers.discovery import listed
+from parsers.model import InputShapes
+from parsers.paths import find_models
+
+
+def analyses(paths: Sequence[Path], shapes: InputShapes) -> Iterator[tuple[Path, Analysis]]:
+    """Each with the folder that its paths are relative to."""
+    # A large graph is millions of objects that all stay alive, so frequent collections find nothing.
+    gc.set_threshold(200_000, 50, 100)
+    for folder, model in find_models(paths):
+        with Meter(f"Measuring {model.files[0].path if model.files else folder}") as meter:
+            analysis = analyse_model(model, shapes, graphs=False, progress=meter)
+        yield folder, analysis
+
+
+def one_analysis(path: Path, shapes: InputShapes) -> Analysis:
+    """The one model at a path that is to be compared with another."""
+    found = [analysis for _, analysis in analyses([path], shapes)]
+    if len(found) > 1:
+        raise NoVerdict(
+            f"{path} holds {len(found)} models: {listed([a['entry'] or '' for a in found])}. Name one."
+        )
+    if found[0]["format"] is None:
+        raise NoVerdict(f"{path} cannot be compared. {found[0]['findings'][0]['message']}")
+    return found[0]

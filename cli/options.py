@@ -1,0 +1,94 @@
+"""Options that several commands take, and the error that ends a command with no verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from audit.exports import FORMS
+from audit.exports.plain import printable
+from audit.inputs import parse_input_shapes
+
+if TYPE_CHECKING:
+    from audit.policy import Policy
+
+_POLICY_FILE = Path("weighbridge.toml")
+
+
+class NoVerdict(click.ClickException):
+    exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+@contextmanager
+def machine_faults() -> Iterator[None]:
+    """Trouble with this machine says nothing about the model."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise NoVerdict(f"{error.filename}: {error.strerror}." if error.filename else str(error)) from None
+    except MemoryError:
+        raise NoVerdict("Out of memory.") from None
+
+
+def read_policy(path: Path | None) -> Policy:
+    """The policy in the given file, else the one in the working folder, else the default."""
+    from audit.policy import DEFAULT_POLICY, MAX_POLICY_BYTES, PolicyError, parse_policy
+
+    if path is None and not _POLICY_FILE.is_file():
+        return DEFAULT_POLICY
+    path = path or _POLICY_FILE
+    try:
+        with machine_faults(), path.open("rb") as stream:
+            return parse_policy(stream.read(MAX_POLICY_BYTES + 1), printable(path.as_posix()))
+    except PolicyError as error:
+        raise NoVerdict(str(error)) from None
+
+
+def _shapes(
+    _context: click.Context, _option: click.Parameter, texts: Sequence[str]
+) -> dict[str, tuple[int, ...]]:
+    try:
+        return parse_input_shapes(texts)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+model_paths = click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+policy_file = click.option(
+    "--policy",
+    "policy_path",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help=f"A policy file. Default: {_POLICY_FILE} in the working folder, if there is one.",
+)
+input_shapes = click.option(
+    "--input-shape",
+    "shapes",
+    metavar="NAME=1,3,224,224",
+    multiple=True,
+    callback=_shapes,
+    help="Fix the shape of a dynamic input. May be repeated.",
+)
+report_format = click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(FORMS)),
+    help="The form of the --output file if there is one, else of standard output. Default: text.",
+)
+output_files = click.option(
+    "--output",
+    "-o",
+    "outputs",
+    multiple=True,
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Write the report to a file too, in the form that --format or its extension names. May be repeated.",
+)
+show_all = click.option("--all", "everything", is_flag=True, help="Fold nothing away in text output.")
