@@ -1,0 +1,118 @@
+"""Attributes as settings of the graph form, with the defaults of their operator's schema."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from onnx import AttributeProto, TensorProto, numpy_helper
+from onnx.defs import OpSchema
+
+from parsers.model import Attribute, Setting, Type
+from parsers.onnx.elements import DTYPE_OF
+from parsers.onnx.values import show, text, type_of
+
+MAX_LISTED = 256
+"""Entries of a list that are kept. Tree ensembles hold millions."""
+
+_TYPE_CODES = frozenset(("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision"))
+_FIELDS: dict[int, str] = {
+    AttributeProto.FLOAT: "f",
+    AttributeProto.INT: "i",
+    AttributeProto.STRING: "s",
+    AttributeProto.TENSOR: "t",
+    AttributeProto.GRAPH: "g",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor",
+    AttributeProto.TYPE_PROTO: "tp",
+    AttributeProto.FLOATS: "floats",
+    AttributeProto.INTS: "ints",
+    AttributeProto.STRINGS: "strings",
+    AttributeProto.TENSORS: "tensors",
+    AttributeProto.GRAPHS: "graphs",
+    AttributeProto.SPARSE_TENSORS: "sparse_tensors",
+    AttributeProto.TYPE_PROTOS: "type_protos",
+}
+_KINDS = {name: kind for kind, name in _FIELDS.items()}
+
+
+def held_kinds(proto: AttributeProto) -> list[int]:
+    """The types of the fields in which the attribute has a value."""
+    return [_KINDS[field.name] for field, _ in proto.ListFields() if field.name in _KINDS]
+
+
+def kind_of(proto: AttributeProto) -> int:
+    """The first IR version had no type field."""
+    return proto.type or next(iter(held_kinds(proto)), 0)
+
+
+def single_value(proto: TensorProto) -> bool | int | float | None:
+    """The element of a tensor that has just one."""
+    if any(size != 1 for size in proto.dims) or proto.data_location or proto.data_type not in DTYPE_OF:
+        return None
+    try:
+        value = numpy_helper.to_array(proto).item()
+    except (ValueError, TypeError, IndexError):
+        return None
+    return value if isinstance(value, int | float) else None
+
+
+def _tensor(proto: TensorProto) -> str:
+    label, value = show(Type(DTYPE_OF.get(proto.data_type), tuple(proto.dims[:8]))), single_value(proto)
+    return label if value is None else f"{label} {value}"
+
+
+def _single(value: float) -> float:
+    """The shortest decimal that is this float32: 0.1, not 0.10000000149."""
+    return float(str(np.float32(value)))
+
+
+def _listed(name: str, values: Iterable[Setting], count: int) -> Attribute:
+    label = f"the first {MAX_LISTED:,} of {count:,}" if count > MAX_LISTED else None
+    return Attribute(name, tuple(values), label=label)
+
+
+def _attribute(name: str, proto: AttributeProto) -> Attribute:
+    if proto.ref_attr_name:
+        return Attribute(name, f"@{text(proto.ref_attr_name)}", label="set by the caller")
+    match kind_of(proto):
+        case AttributeProto.INT:
+            return Attribute(name, proto.i, label=DTYPE_OF.get(proto.i) if name in _TYPE_CODES else None)
+        case AttributeProto.FLOAT:
+            return Attribute(name, _single(proto.f))
+        case AttributeProto.STRING:
+            return _text(name, proto.s)
+        case AttributeProto.INTS:
+            return _listed(name, proto.ints[:MAX_LISTED], len(proto.ints))
+        case AttributeProto.FLOATS:
+            return _listed(name, map(_single, proto.floats[:MAX_LISTED]), len(proto.floats))
+        case AttributeProto.STRINGS:
+            return _listed(name, map(text, proto.strings[:MAX_LISTED]), len(proto.strings))
+        case AttributeProto.TENSOR:
+            return Attribute(name, _tensor(proto.t))
+        case AttributeProto.TENSORS:
+            return _listed(name, map(_tensor, proto.tensors[:MAX_LISTED]), len(proto.tensors))
+        case AttributeProto.TYPE_PROTO:
+            return Attribute(name, show(type_of(proto.tp)))
+    return Attribute(name, None)
+
+
+def _text(name: str, value: bytes) -> Attribute:
+    """Tokenizers keep whole vocabularies, and compiled nodes whole programs, in one string."""
+    limit = 16 * MAX_LISTED
+    label = f"the first {limit:,} of {len(value):,} bytes" if len(value) > limit else None
+    return Attribute(name, text(value[:limit]), label=label)
+
+
+def attributes_of(protos: Iterable[AttributeProto], schema: OpSchema | None) -> Iterator[Attribute]:
+    """Those that the node has, but for its subgraphs, then the defaults of the others."""
+    defaults = {
+        name: _attribute(name, formal.default_value)
+        for name, formal in sorted(schema.attributes.items() if schema else ())
+        if formal.default_value.type
+    }
+    for proto in protos:
+        if kind_of(proto) not in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+            found = _attribute(text(proto.name), proto)
+            yield Attribute(found.name, found.value, found == defaults.pop(found.name, None), found.label)
+    for default in defaults.values():
+        yield Attribute(default.name, default.value, True, default.label)

@@ -1,0 +1,146 @@
+"""How types pass into and out of the subgraphs of If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from parsers.model import Dim, Graph, Node, Type
+from parsers.onnx.folding import Fact
+from parsers.onnx.rules.operands import integer, integers, product
+from parsers.onnx.steps import Fault, Step
+from parsers.onnx.values import dtypes_differ, either, show
+
+Walk = Callable[[Graph, Sequence[Fact], bool], list[Fact]]
+"""From a subgraph, its inputs and whether it is known not to run, to its outputs."""
+
+
+def _refused(message: str, rule: str = "graph.invalid-node") -> Step:
+    return Step((), Fault(rule, message, of_types=True))
+
+
+def _miscounted(node: Node, graph: Graph, inputs: int, outputs: int) -> Step | None:
+    for noun, has, needs in (("input", len(graph.inputs), inputs), ("output", len(graph.outputs), outputs)):
+        if has != needs:
+            plural = "" if has == 1 else "s"
+            return _refused(
+                f"The {graph.name} of {node.name} has {has:,} {noun}{plural}, and needs {needs:,}."
+            )
+    return None
+
+
+def _branches(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
+    condition = inputs[0].type
+    if condition.dtype not in (None, "bool") or product(condition.shape) not in (None, 1):
+        return _refused(
+            f"The condition of {node.name} is {show(condition)}, not one bool.", "graph.shape-conflict"
+        )
+    taken = {(1,): "then_branch", (0,): "else_branch"}.get(
+        tuple(c for c in condition.content or () if isinstance(c, int))
+    )
+    results = {}
+    for graph in node.graphs:
+        if refusal := _miscounted(node, graph, 0, len(node.outputs)):
+            return refusal
+        results[graph.name] = walk(graph, (), taken not in (None, graph.name))
+    pairs = list(zip(results["then_branch"], results["else_branch"], strict=True))
+    for name, (first, second) in zip(node.outputs, pairs, strict=True):
+        if dtypes_differ(first.type, second.type):
+            message = f"The branches of {node.name} make {name} {show(first.type)} and {show(second.type)}."
+            return _refused(message, "graph.shape-conflict")
+    return Step(tuple(results[taken] if taken else (Fact(either(a.type, b.type)) for a, b in pairs)))
+
+
+def _settle(
+    state: Sequence[Type], turn: Callable[[Sequence[Type]], Sequence[Type]]
+) -> tuple[Sequence[Type], Sequence[Type]]:
+    """The types of the carried values that hold in every turn, and all that a turn returns from them."""
+    state = [either(type_, type_) for type_ in state]
+    while True:
+        returned = turn(state)
+        # What a turn leaves unknown may be anything. Widening only loses knowledge, so this ends.
+        widened = [_widened(before, after) for before, after in zip(state, returned, strict=False)]
+        if widened == state:
+            return state, returned
+        state = widened
+
+
+def _widened(before: Type, after: Type) -> Type:
+    if before.items:
+        return Type(before.dtype, items=tuple(map(_widened, before.items, after.items or before.items)))
+    return Type(before.dtype, either(before, after).shape)
+
+
+def _stacked(type_: Type, axis: int, length: Dim) -> Fact:
+    shape = type_.shape
+    if shape is None or not -len(shape) - 1 <= axis <= len(shape):
+        return Fact(Type(type_.dtype))
+    axis %= len(shape) + 1
+    return Fact(Type(type_.dtype, (*shape[:axis], length, *shape[axis:])))
+
+
+def _carried(state: Sequence[Type], returned: Sequence[Type]) -> list[Fact]:
+    """An optional that enters a loop may leave it as a plain value."""
+    return [
+        Fact(a if a.dtype == b.dtype else Type(b.dtype, items=b.items))
+        for a, b in zip(state, returned, strict=False)
+    ]
+
+
+def _loop(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
+    (body,) = node.graphs
+    count = len(inputs) - 2
+    if refusal := _miscounted(node, body, len(inputs), 1 + max(len(node.outputs), count)):
+        return refusal
+    counters = [Fact(Type("int64", body.inputs[0].type.shape)), Fact(Type("bool", body.inputs[1].type.shape))]
+
+    def turn(state: Sequence[Type]) -> list[Type]:
+        return [fact.type for fact in walk(body, [*counters, *map(Fact, state)], False)[1:]]
+
+    state, returned = _settle([fact.type for fact in inputs[2:]], turn)
+    return Step((*_carried(state, returned), *(_stacked(type_, 0, None) for type_ in returned[count:])))
+
+
+def _scan(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
+    (body,) = node.graphs
+    count = len(inputs) - integer(node, "num_scan_inputs", 0)
+    if not 0 <= count <= min(len(inputs) - 1, len(node.outputs)):
+        return _refused(
+            f"{node.name} has {len(inputs):,} inputs, and says that it scans {len(inputs) - count:,}."
+        )
+    if refusal := _miscounted(node, body, len(inputs), len(node.outputs)):
+        return refusal
+    length: Dim = None
+    slices = []
+    for fact, axis in zip(
+        inputs[count:], (*integers(node, "scan_input_axes"), *[0] * len(inputs)), strict=False
+    ):
+        shape = list(fact.type.shape or ())
+        within = -len(shape) <= axis < len(shape)
+        length = shape.pop(axis) if within else length
+        slices.append(Fact(Type(fact.type.dtype, tuple(shape) if within else None)))
+
+    def turn(state: Sequence[Type]) -> list[Type]:
+        return [fact.type for fact in walk(body, [*map(Fact, state), *slices], False)]
+
+    state, returned = _settle([fact.type for fact in inputs[:count]], turn)
+    axes = (*integers(node, "scan_output_axes"), *[0] * len(returned))
+    stacked = (_stacked(type_, axis, length) for type_, axis in zip(returned[count:], axes, strict=False))
+    return Step((*_carried(state, returned), *stacked))
+
+
+_FLOWS = {
+    "If": (_branches, ["else_branch", "then_branch"]),
+    "Loop": (_loop, ["body"]),
+    "Scan": (_scan, ["body"]),
+}
+
+
+def outputs(node: Node, inputs: Sequence[Fact], walk: Walk, opset: int) -> Step:
+    """Other holders of subgraphs, and the batched Scan of opset 8, feed them what is not known here."""
+    if not node.domain and node.op in _FLOWS and (node.op, opset) != ("Scan", 8):
+        flow, names = _FLOWS[node.op]
+        if sorted(graph.name for graph in node.graphs) == names:
+            return flow(node, inputs, walk)
+    for graph in node.graphs:
+        walk(graph, (), False)
+    return Step(())

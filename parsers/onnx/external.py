@@ -1,0 +1,233 @@
+"""Places tensors whose data is in companion files, and judges each file once."""
+
+from __future__ import annotations
+
+import hashlib
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from onnx import TensorProto
+
+from parsers.impostors import DOWNLOAD_AGAIN, lfs_pointer, server_reply
+from parsers.model import Problem, Tensor
+from parsers.onnx.values import show_shape, text
+from parsers.upload import Extent, File, PathEscape, Upload
+
+_KEYS = ("location", "offset", "length", "checksum")
+_NUMBER = re.compile(r"-?[0-9]{1,19}")
+_SHA1 = re.compile(r"[0-9a-f]{40}")
+
+
+@dataclass(slots=True)
+class _Companion:
+    path: str
+    file: File | None = None
+    escapes: bool = False
+    impostor: Problem | None = None
+    tensors: list[Tensor] = field(default_factory=list)
+    checksums: set[str] = field(default_factory=set)
+
+
+def _start(tensor: Tensor) -> int:
+    return tensor.offset or 0
+
+
+def _others(count: int, singular: str, plural: str) -> str:
+    return (
+        ""
+        if not count
+        else f" 1 other tensor {singular}."
+        if count == 1
+        else f" {count:,} other tensors {plural}."
+    )
+
+
+def _impostor(file: File) -> Problem | None:
+    if reply := server_reply(file.head):
+        return Problem(
+            "weights.missing", f"{file.path} is {reply}, not weights.", DOWNLOAD_AGAIN, file=file.path
+        )
+    return lfs_pointer(file)
+
+
+class Companions:
+    def __init__(self, entry: File, upload: Upload, problems: list[Problem]) -> None:
+        self._entry = entry
+        self._upload = upload
+        self._problems = problems
+        self._by_location: dict[str, _Companion] = {}
+        self._views: dict[tuple[object, ...], Tensor] = {}
+
+    def files(self) -> list[File]:
+        return [c.file for c in self._by_location.values() if c.file and c.file != self._entry]
+
+    def _companion(self, location: str) -> _Companion:
+        location = posixpath.normpath(location)
+        if location not in self._by_location:
+            try:
+                file = self._upload.resolve(self._entry, location)
+            except PathEscape:
+                companion = _Companion(location, escapes=True)
+            else:
+                path = posixpath.join(self._entry.folder, location)
+                companion = _Companion(path, file, impostor=file and _impostor(file))
+            self._by_location[location] = companion
+        return self._by_location[location]
+
+    def _refuse(self, tensor: Tensor, rule: str, message: str) -> Tensor:
+        self._problems.append(
+            Problem(
+                rule,
+                message,
+                file=self._entry.path,
+                offset=tensor.offset,
+                tensor=tensor.name,
+                node=tensor.node,
+            )
+        )
+        return replace(tensor, file=None, offset=None)
+
+    def place(self, tensor: Tensor, proto: TensorProto) -> Tensor:
+        """The tensor in its companion; an earlier tensor if that is the same view of the same bytes."""
+        keys = {text(entry.key): text(entry.value) for entry in proto.external_data}
+        subject = f"The external data of {tensor.name}"
+        for key, value in keys.items():
+            if key not in _KEYS and not key.startswith("prepacked"):
+                return self._refuse(tensor, "file.corrupt", f"{subject} has the unknown key {key!r}.")
+            if key in ("offset", "length") and value and not _NUMBER.fullmatch(value):
+                return self._refuse(
+                    tensor, "file.corrupt", f"{subject} has the {key} {value!r}, which is no number."
+                )
+        if not keys.get("location"):
+            return self._refuse(tensor, "weights.missing", f"{subject} names no file.")
+        companion = self._companion(keys["location"])
+        offset, length = int(keys.get("offset") or 0), int(keys.get("length") or 0)
+        if offset < 0 and not companion.escapes:
+            return self._refuse(tensor, "weights.size-mismatch", f"{subject} starts at byte {offset:,}.")
+        tensor = replace(tensor, file=companion.path, offset=max(offset, 0))
+        if length and length != tensor.nbytes and not companion.escapes:
+            self._problems.append(
+                Problem(
+                    "weights.size-mismatch",
+                    f"{tensor.name} is {tensor.dtype} {show_shape(tensor.shape)} and needs {tensor.nbytes:,} bytes, "
+                    f"but its external data has the length {length:,}.",
+                    file=companion.path,
+                    offset=offset,
+                    node=tensor.node,
+                    tensor=tensor.name,
+                    expected_bytes=tensor.nbytes,
+                    actual_bytes=max(length, 0),
+                )
+            )
+            return tensor
+        view = (companion.path, offset, tensor.dtype, tensor.shape)
+        if tensor.nbytes and view in self._views:
+            return self._views[view]
+        file = companion.file
+        if file and not companion.impostor and (offset + tensor.nbytes <= file.size or not tensor.nbytes):
+            tensor = replace(tensor, data=(Extent(file.local, offset, tensor.nbytes),))
+        companion.tensors.append(tensor)
+        companion.checksums.add(keys.get("checksum", "").lower())
+        self._views[view] = tensor
+        return tensor
+
+    def judge(self) -> Iterator[Problem]:
+        for companion in self._by_location.values():
+            tensors = sorted(companion.tensors, key=_start)
+            if not tensors:
+                continue
+            if companion.impostor:
+                yield companion.impostor
+            elif companion.file is None:
+                yield self._absent(companion, tensors)
+            elif any(tensor.data is None for tensor in tensors):
+                yield _short(companion.file, tensors)
+            else:
+                yield from _overlap(companion.file, tensors)
+                yield from _checksum(companion.file, companion.checksums)
+
+    def _absent(self, companion: _Companion, tensors: list[Tensor]) -> Problem:
+        first = tensors[0]
+        others = _others(len(tensors) - 1, "is in it too", "are in it too")
+        if companion.escapes:
+            return Problem(
+                "security.path-escape",
+                f"The data of {first.name} is at {companion.path}, which leads out of the model's folder.{others}",
+                "Save the model again with its external data in its own folder, under a relative path.",
+                file=self._entry.path,
+                node=first.node,
+                tensor=first.name,
+            )
+        needed = max(_start(tensor) + tensor.nbytes for tensor in tensors)
+        taken = self.files()
+        alike = next(
+            (f for f in self._upload.beside(self._entry) if f.size == needed and f not in taken), None
+        )
+        return Problem(
+            "weights.missing",
+            f"{companion.path} is absent. It should hold {needed:,} bytes, with the data of {first.name}.{others}",
+            f"{alike.path} has just that size. If it was renamed, restore the name that the model gives."
+            if alike
+            else "Send the external data with the model, under the path that the model gives.",
+            file=companion.path,
+            node=first.node,
+            tensor=first.name,
+            expected_bytes=needed,
+        )
+
+
+def _short(file: File, tensors: list[Tensor]) -> Problem:
+    first, *later = (tensor for tensor in tensors if tensor.data is None)
+    left = max(file.size - _start(first), 0)
+    needed = max(_start(tensor) + tensor.nbytes for tensor in tensors)
+    return Problem(
+        "weights.size-mismatch",
+        f"{first.name} needs {first.nbytes:,} bytes from byte {_start(first):,} of {file.path}, but "
+        f"{f'only {left:,} are' if left else 'none are'} left: the file has {file.size:,} bytes, not {needed:,}."
+        + _others(len(later), "has no data", "have no data"),
+        file=file.path,
+        offset=first.offset,
+        node=first.node,
+        tensor=first.name,
+        expected_bytes=first.nbytes,
+        actual_bytes=left,
+    )
+
+
+def _overlap(file: File, tensors: list[Tensor]) -> Iterator[Problem]:
+    filled = [tensor for tensor in tensors if tensor.nbytes]
+    for before, after in zip(filled, filled[1:], strict=False):
+        shared = min(_start(before) + before.nbytes - _start(after), after.nbytes)
+        if shared > 0 and (before.offset, before.nbytes) != (after.offset, after.nbytes):
+            yield Problem(
+                "weights.size-mismatch",
+                f"{after.name} starts at byte {_start(after):,} of {file.path}, so {shared:,} of its bytes are "
+                f"also those of {before.name}.",
+                "The runtime accepts this, but unless the two are meant to share data, an offset is wrong.",
+                file=file.path,
+                offset=after.offset,
+                node=after.node,
+                tensor=after.name,
+                severity="warning",
+            )
+            return
+
+
+def _checksum(file: File, declared: set[str]) -> Iterator[Problem]:
+    """The format defines it as the SHA-1 of the whole file. Several in one file must mean something else."""
+    if len(declared) != 1 or not _SHA1.fullmatch(expected := min(declared)):
+        return
+    digest = hashlib.sha1(usedforsecurity=False)
+    with file.open() as stream:
+        while block := stream.read(2**18):
+            digest.update(block)
+    if digest.hexdigest() != expected:
+        yield Problem(
+            "file.corrupt",
+            f"The model gives {expected} as the SHA-1 of {file.path}, but it is {digest.hexdigest()}.",
+            "The runtime does not verify this. Either the file or the checksum is out of date.",
+            file=file.path,
+            severity="warning",
+        )

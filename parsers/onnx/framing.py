@@ -1,0 +1,215 @@
+"""Walks the framing of a ModelProto, notes where tensor data lies, and copies all the rest."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+import onnx
+from google.protobuf.message import DecodeError, Message
+
+from parsers.limits import MAX_NODES, MAX_STRUCTURE_BYTES, MAX_TENSORS, require_within
+from parsers.model import Malformed, Problem
+from parsers.onnx import elements
+from parsers.onnx.payloads import SMALL_BYTES, Damage, Layout, Payload, Piece, Stripped
+from parsers.onnx.wire import DELIMITED, FIXED32, FIXED64, VARINT, Overrun, Window, delimited
+from parsers.upload import File
+
+MAX_NESTING = 30
+"""Subgraphs inside one another. Protobuf, and so the runtime, reads no more."""
+
+_RUN_BYTES = 16 * 1024
+_OP_TYPE = 4
+# A node that may hold tensors or graphs, by its operator or the type of an attribute.
+_HOLDER = re.compile(rb"\x22(?:\x08Constant|\x02If|\x04Loop|\x04Scan)|\xa0\x01[\x04\x05\x09-\x0c]")
+_ENTRY = {VARINT: rb"[\x80-\xff]{0,9}+[\x00-\x7f]", FIXED32: rb".{4}", FIXED64: rb".{8}"}
+_ENTRY_WIRE = {
+    elements.FLOAT_DATA: FIXED32,
+    elements.DOUBLE_DATA: FIXED64,
+    elements.INT32_DATA: VARINT,
+    elements.INT64_DATA: VARINT,
+    elements.UINT64_DATA: VARINT,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Kind:
+    message: type[Message]
+    children: dict[int, str] = field(default_factory=dict)
+    data: dict[int, int] = field(default_factory=dict)
+    """Fields that hold a tensor's data, each with the field of TensorProto that it stands for."""
+    doc_string: int = 0
+
+
+_ATTRIBUTE_CHILDREN = {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"}
+_KINDS = {
+    "model": _Kind(onnx.ModelProto, {7: "graph", 20: "training", 25: "function"}),
+    "training": _Kind(onnx.TrainingInfoProto, {1: "graph", 2: "graph"}),
+    "graph": _Kind(onnx.GraphProto, {1: "node", 5: "tensor", 15: "sparse"}, doc_string=10),
+    "function": _Kind(onnx.FunctionProto, {7: "node", 11: "attribute"}, doc_string=8),
+    "node": _Kind(onnx.NodeProto, {5: "attribute"}),
+    "attribute": _Kind(onnx.AttributeProto, _ATTRIBUTE_CHILDREN),
+    "constant": _Kind(
+        onnx.AttributeProto, _ATTRIBUTE_CHILDREN, {7: elements.FLOAT_DATA, 8: elements.INT64_DATA}, 13
+    ),
+    "sparse": _Kind(onnx.SparseTensorProto, {1: "tensor", 2: "tensor"}),
+    "tensor": _Kind(
+        onnx.TensorProto, data={number: number for number in elements.FIELD_NAMES}, doc_string=12
+    ),
+}
+
+
+class _Walk:
+    def __init__(self, file: File, window: Window, careful: bool) -> None:
+        self.file = file
+        self.window = window
+        self.careful = careful
+        """Have protobuf try every field that is copied, to find the one that it refuses."""
+        self.layout = Layout()
+        self.damage: Damage | None = None
+        self.faults = 0
+        self.kept = 0
+        self.nodes = 0
+
+    def _copy(self, kind: _Kind, offset: int, stop: int) -> bytes:
+        self.kept += stop - offset
+        require_within(self.kept, MAX_STRUCTURE_BYTES, "bytes of graph structure")
+        record = self.window.read(offset, stop)
+        if self.careful:
+            try:
+                kind.message.FromString(record)
+            except DecodeError:
+                raise Malformed(f"a record of {stop - offset:,} bytes cannot be decoded", offset) from None
+        return record
+
+    def _note_data(
+        self, payload: Payload, number: int, wire: int, span: tuple[int, int, int], end: int
+    ) -> int:
+        """Record a data field, with all that follow it unpacked, and give the offset after them."""
+        offset, start, stop = span
+        pieces = payload.pieces.setdefault(number, [])
+        if number == elements.STRING_DATA:
+            first = pieces.pop().offset if pieces else offset
+            pieces.append(Piece(first, stop - first))
+            payload.strings += 1
+        elif wire == DELIMITED:
+            if number == elements.RAW_DATA:
+                pieces.clear()
+            pieces.append(Piece(start, stop - start))
+        else:
+            window = self.window.read(offset, min(offset + _RUN_BYTES, end))
+            run = re.match(rb"(?s:%b%b)++" % (re.escape(window[:1]), _ENTRY[wire]), window)
+            if run and start == offset + 1:
+                stop = offset + run.end()
+                pieces.append(Piece(offset, stop - offset, tagged=True))
+            else:
+                pieces.append(Piece(start, stop - start))
+        self.kept += 64
+        require_within(self.kept, MAX_STRUCTURE_BYTES, "bytes of graph structure")
+        return stop
+
+    def _fail(self, error: Malformed, cut: bool, declared: int, payload: Payload | None) -> None:
+        self.faults += 1
+        if payload:
+            payload.broken = True
+        if self.damage:
+            return
+        path, size = self.file.path, self.file.size
+        if cut:
+            need = f", but its records need at least {declared:,}" if declared > size else ", inside a field"
+            problem = Problem(
+                "file.corrupt",
+                f"{path} ends after {size:,} bytes{need}.",
+                file=path,
+                offset=size,
+                expected_bytes=declared if declared > size else None,
+                actual_bytes=size,
+                in_weights=payload is not None,
+            )
+        else:
+            message = f"{path} is malformed at byte {error.offset or 0:,} of {size:,}: {error}."
+            problem = Problem("file.corrupt", message, file=path, offset=error.offset)
+        self.damage = Damage(problem, payload)
+
+    def message(self, name: str, first: int, declared: int, reach: int, depth: int) -> bytes:
+        """The copy of the message from `first` to `declared`. `reach` is the end of the outermost record."""
+        kind, size = _KINDS[name], self.file.size
+        end = min(declared, size)
+        may_be_cut = declared > size or name == "model"
+        parts: list[bytes] = []
+        payload, offsets, mark = None, [], 0
+        if kind.data:
+            payload, mark = Payload(first), len(self.layout.payloads)
+            self.layout.payloads.append(payload)
+            require_within(mark // 2, MAX_TENSORS, "tensors")
+        elif kind.doc_string:
+            mark = len(self.layout.node_offsets)
+            self.layout.node_offsets.append(offsets)
+            require_within(depth, MAX_NESTING, "subgraphs inside one another")
+            depth += 1
+        constant = False
+        offset, faults = first, self.faults
+        try:
+            while offset < end:
+                number, wire, start, stop = self.window.header(offset, end)
+                if name == "model":
+                    reach = stop
+                elif stop > declared:
+                    left = declared - start
+                    raise Malformed(f"a field of {stop - start:,} bytes has only {left:,} left", offset)
+                data = kind.data.get(number)
+                if payload and data and wire in (DELIMITED, _ENTRY_WIRE.get(data)):
+                    stop = self._note_data(payload, data, wire, (offset, start, stop), end)
+                    if stop <= end and declared - first <= SMALL_BYTES:
+                        parts.append(self._copy(kind, offset, stop))
+                elif wire == DELIMITED and (child := kind.children.get(number)):
+                    child = "constant" if constant else child
+                    if record := self._child(kind, child, number, (offset, start, stop), reach, depth):
+                        parts.append(record)
+                        if child == "node":
+                            offsets.append(offset)
+                elif stop <= end:
+                    parts.append(self._copy(kind, offset, stop))
+                    if name == "node" and number == _OP_TYPE:
+                        constant = parts[-1][start - offset :] == b"Constant"
+                if stop > end:
+                    raise Overrun("", offset)
+                offset = stop
+            if declared > size:
+                raise Overrun("", offset)
+        except Malformed as error:
+            self._fail(error, may_be_cut and isinstance(error, Overrun), reach, payload)
+        if payload and self.faults > faults:
+            payload.broken = True
+        if kind.doc_string:
+            parts.append(delimited(kind.doc_string, b"%d" % mark))
+        return b"".join(parts)
+
+    def _child(
+        self, parent: _Kind, name: str, number: int, span: tuple[int, int, int], reach: int, depth: int
+    ) -> bytes:
+        offset, start, stop = span
+        if name == "node":
+            self.nodes += 1
+            require_within(self.nodes, MAX_NODES, "nodes")
+            plain = stop - start <= SMALL_BYTES and stop <= self.file.size and not self.careful
+            if plain and not _HOLDER.search(self.window.read(offset, stop)):
+                return self._copy(parent, offset, stop)
+        faults, payloads = self.faults, len(self.layout.payloads)
+        content = self.message(name, start, stop, reach, depth)
+        if name == "node" and self.faults > faults and len(self.layout.payloads) == payloads:
+            return b""
+        return delimited(number, content)
+
+
+def strip(file: File, size: int) -> Stripped:
+    """The model in the first `size` bytes of the file."""
+    with file.open() as stream:
+        for careful in (False, True):
+            walk = _Walk(file, Window(stream), careful)
+            try:
+                proto = onnx.ModelProto.FromString(walk.message("model", 0, size, size, 0))
+            except DecodeError:
+                continue
+            return Stripped(proto, walk.layout, walk.damage)
+    raise Malformed(f"{file.path} nests its records more deeply than protobuf can read.")

@@ -1,0 +1,120 @@
+"""A model's own functions: which are called, whether any calls itself, and what a call binds."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx import AttributeProto, FunctionProto, NodeProto
+
+from parsers.model import Graph, Node, Problem, Type
+from parsers.onnx.elements import DTYPE_OF
+from parsers.onnx.folding import NOTHING, Fact
+from parsers.onnx.schemas import Form, Forms, FunctionKey, domain_of
+from parsers.onnx.tensors import MAX_CONTENT
+from parsers.onnx.values import text
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    graph: Graph
+    forms: Forms
+    defaults: dict[str, AttributeProto]
+
+
+class Costs:
+    """What each call of a function costs, as the latest inference found it."""
+
+    def __init__(self) -> None:
+        self._costs: dict[tuple[str, int | None], int | None] = {}
+
+    def note(self, node: Node, cost: int | None) -> None:
+        self._costs[node.name, node.offset] = cost
+
+    def of(self, node: Node, inputs: Sequence[Type], outputs: Sequence[Type]) -> int | None:
+        return self._costs.get((node.name, node.offset))
+
+
+def _callees(
+    nodes: Iterable[NodeProto], functions: Mapping[FunctionKey, FunctionProto]
+) -> Iterator[FunctionKey]:
+    for node in nodes:
+        key = (domain_of(node.domain), text(node.op_type), text(node.overload))
+        if key in functions:
+            yield key
+        for attribute in node.attribute:
+            for graph in (*([attribute.g] if attribute.HasField("g") else []), *attribute.graphs):
+                yield from _callees(graph.node, functions)
+
+
+def called(
+    nodes: Iterable[NodeProto], functions: Mapping[FunctionKey, FunctionProto]
+) -> tuple[set[FunctionKey], list[Problem]]:
+    """The functions that the nodes can reach, and the problem if any function leads back to itself."""
+    if not functions:
+        return set(), []
+    callees = {key: sorted(set(_callees(function.node, functions))) for key, function in functions.items()}
+    reached = set(_callees(nodes, functions))
+    pending = list(reached)
+    while pending:
+        fresh = set(callees[pending.pop()]) - reached
+        reached |= fresh
+        pending.extend(fresh)
+    try:
+        graphlib.TopologicalSorter(callees).prepare()
+    except graphlib.CycleError as error:
+        names = [name for _, name, _ in reversed(error.args[1])]
+        path = " -> ".join(names if len(names) < 10 else [*names[:8], "...", names[0]])
+        return reached, [
+            Problem("graph.cycle", f"The function {names[0]} calls itself: {path}.", node=names[0])
+        ]
+    return reached, []
+
+
+def bound_node(
+    node: Node,
+    proto: NodeProto,
+    forms: Forms,
+    arguments: Mapping[str, AttributeProto],
+    omitted: frozenset[str],
+) -> tuple[Node, NodeProto, Form]:
+    """A node of a function's body with the attributes of one call, and without the inputs that it omits."""
+    inputs = tuple("" if name in omitted else name for name in node.inputs)
+    bound = NodeProto()
+    bound.CopyFrom(proto)
+    for slot, name in enumerate(inputs):
+        if not name:
+            bound.input[slot] = ""
+    del bound.attribute[:]
+    for attribute in proto.attribute:
+        if not attribute.ref_attr_name:
+            bound.attribute.append(attribute)
+        elif argument := arguments.get(text(attribute.ref_attr_name)):
+            bound.attribute.append(argument)
+            bound.attribute[-1].name = text(attribute.name)
+    form = forms.of(bound, inputs, node.outputs)
+    return replace(node, inputs=inputs, attributes=form.attributes), bound, form
+
+
+def spelt_type(proto: NodeProto, arguments: Mapping[str, AttributeProto]) -> Fact:
+    """The value of a Constant node that takes it from the caller."""
+    value = arguments.get(text(proto.attribute[0].ref_attr_name)) if proto.attribute else None
+    if value is None:
+        return NOTHING
+    match value.type:
+        case AttributeProto.INT:
+            return Fact(Type("int64", (), (value.i,)))
+        case AttributeProto.INTS:
+            return Fact(
+                Type(
+                    "int64", (len(value.ints),), tuple(value.ints) if len(value.ints) <= MAX_CONTENT else None
+                )
+            )
+        case AttributeProto.FLOAT:
+            return Fact(Type("float32", ()), (value.f,))
+        case AttributeProto.FLOATS:
+            return Fact(Type("float32", (len(value.floats),)))
+        case AttributeProto.TENSOR if min(value.t.dims, default=0) >= 0:
+            return Fact(Type(DTYPE_OF.get(value.t.data_type), tuple(value.t.dims)))
+    return NOTHING

@@ -1,0 +1,264 @@
+"""Builds the graph form from the graphs and functions of a stripped model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
+
+from parsers.model import Graph, Node, Problem, Role, Trait, Value, unnamed
+from parsers.onnx.attributes import attributes_of
+from parsers.onnx.operators import PASS_THROUGH
+from parsers.onnx.payloads import Layout
+from parsers.onnx.schemas import Form, Forms
+from parsers.onnx.tensors import Store, Use
+from parsers.onnx.values import dtypes_differ, shapes_differ, show, text, type_of
+
+_UNUSED = Use()
+_MAX_PASSES = 8
+
+
+class Source(NamedTuple):
+    """What inference needs of a node beyond its graph form."""
+
+    proto: NodeProto
+    form: Form
+
+
+class _Reader(NamedTuple):
+    """The node that tells best what a value is for."""
+
+    node: str
+    role: Role
+    passes_to: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    forms: Forms
+    partial: bool
+    ordered: bool = False
+    """Whether the runtime needs the nodes of subgraphs in dependency order."""
+    nested: bool = False
+    conditional: bool = False
+    """In a branch that may never run. Only inference knows, so the shape rules are left to it."""
+
+
+def _names(names: Iterable[str | bytes]) -> tuple[str, ...]:
+    return tuple([name if isinstance(name, str) else text(name) for name in names])
+
+
+def _declared(infos: Iterable[ValueInfoProto], advisory: bool) -> list[Value]:
+    return [Value(text(info.name), type_of(info.type), advisory=advisory) for info in infos]
+
+
+def _subgraphs(proto: NodeProto) -> Iterator[tuple[str, GraphProto]]:
+    for attribute in proto.attribute:
+        if attribute.HasField("g"):
+            yield text(attribute.name), attribute.g
+        for index, graph in enumerate(attribute.graphs):
+            yield f"{text(attribute.name)}[{index}]", graph
+
+
+def _role(form: Form, slot: int) -> Role:
+    arguments = form.operator.inputs
+    argument = arguments[slot].lower() if slot < len(arguments) else ""
+    return form.roles.get(slot) or ("scale" if argument.endswith(("_scale", "_zero_point")) else "constant")
+
+
+def _note_readers(readers: dict[str, _Reader], node: Node, form: Form) -> None:
+    for slot, name in enumerate(node.inputs):
+        known = readers.get(name)
+        if known is None or (slot in form.roles and known.role == "constant"):
+            passes = slot == 0 and form.op in PASS_THROUGH and node.outputs
+            readers[name] = _Reader(node.name, _role(form, slot), node.outputs[0] if passes else None)
+
+
+def _use(readers: dict[str, _Reader], name: str, dims: Sequence[int]) -> Use:
+    first = last = readers.get(name)
+    if first is None or last is None:
+        return _UNUSED
+    for _ in range(_MAX_PASSES):
+        last = readers.get(last.passes_to or "", last) if last.passes_to else last
+    # A vector or a single row is a table of offsets, or the one token type of a model, and is rightly zero.
+    plain = last.role == "weight" and sum(size > 1 for size in dims) < 2 and len(dims) < 3
+    return Use("constant" if plain else last.role, first.node)
+
+
+def _dims(attribute: AttributeProto) -> Sequence[int]:
+    return attribute.t.dims or attribute.sparse_tensor.dims
+
+
+class Builder:
+    def __init__(self, store: Store, layout: Layout, file: str) -> None:
+        self.sources: dict[Node, Source] = {}
+        self.problems: list[Problem] = []
+        self._store = store
+        self._layout = layout
+        self._file = file
+        self._faults: dict[str, list[Node]] = {}
+
+    def invalid_nodes(self) -> Iterator[Problem]:
+        """One problem for each kind of fault."""
+        for fault, (first, *others) in self._faults.items():
+            more = f" So {'does 1 more node' if len(others) == 1 else f'do {len(others):,} more nodes'}."
+            message = f"{first.name} {fault}.{more if others else ''}"
+            yield Problem(
+                "graph.invalid-node", message, file=self._file, offset=first.offset, node=first.name
+            )
+
+    def graph(
+        self, proto: GraphProto, name: str, scope: Scope, outer: dict[str, _Reader] | None = None
+    ) -> Graph:
+        store = self._store
+        dense = [(text(t.name), store.claim(text(t.name)), t) for t in proto.initializer]
+        sparse = [
+            (text(t.values.name), store.claim(text(t.values.name)), t) for t in proto.sparse_initializer
+        ]
+        nodes, readers = self._nodes(proto.node, proto.doc_string, scope)
+        stored = [(key, store.dense(t, unique, _use(readers, key, t.dims))) for key, unique, t in dense]
+        stored += [(key, store.sparse(t, unique, _use(readers, key, t.dims))) for key, unique, t in sparse]
+        initializers = tuple(
+            value if value.name == key else replace(value, name=key) for key, value in stored
+        )
+        by_name = {value.name: value for value in initializers}
+        declared = _declared(proto.input, advisory=scope.nested)
+        if not scope.partial:
+            self._check_inputs(proto, declared, by_name, scope)
+        outputs = tuple(_declared(proto.output, advisory=True))
+        if outer is not None:
+            for key in readers.keys() - by_name.keys() - outer.keys():
+                outer[key] = readers[key]
+        return Graph(
+            name,
+            self._settled(nodes, by_name, {value.name for value in declared} - by_name.keys()),
+            tuple(value for value in declared if value.name not in by_name),
+            outputs,
+            initializers,
+            (*_declared(proto.value_info, advisory=True), *outputs),
+            ordered=scope.ordered and scope.nested,
+            partial=scope.partial,
+        )
+
+    def function(self, proto: FunctionProto, scope: Scope) -> Graph:
+        nodes, _ = self._nodes(proto.node, proto.doc_string, scope)
+        return Graph(
+            text(proto.name) + (f":{text(proto.overload)}" if proto.overload else ""),
+            self._settled(nodes, {}, set()),
+            tuple(Value(name) for name in _names(proto.input)),
+            tuple(Value(name) for name in _names(proto.output)),
+            ordered=True,
+            partial=scope.partial,
+        )
+
+    def _check_inputs(
+        self, proto: GraphProto, declared: list[Value], stored: dict[str, Value], scope: Scope
+    ) -> None:
+        for value, info in zip(declared, proto.input, strict=True):
+            if default := stored.get(value.name):
+                if dtypes_differ(value.type, default.type) or shapes_differ(
+                    value.type.shape, default.type.shape
+                ):
+                    message = f"The input {value.name} is declared {show(value.type)}, but its initializer is"
+                    message = f"{message} {show(default.type)}."
+                    self.problems.append(Problem("weights.shape-mismatch", message, tensor=value.name))
+            elif not scope.nested and value.type.dtype is None and not info.type.HasField("opaque_type"):
+                message = f"The input {value.name} has no element type that ONNX knows."
+                self.problems.append(Problem("file.corrupt", message, tensor=value.name))
+
+    def _nodes(
+        self, protos: Sequence[NodeProto], mark: str, scope: Scope
+    ) -> tuple[list[Node], dict[str, _Reader]]:
+        offsets = self._layout.offsets(mark)
+        placed = len(offsets) == len(protos)
+        nodes: list[Node] = []
+        readers: dict[str, _Reader] = {}
+        constants = [
+            (index, self._store.claim(text(proto.output[0]) if proto.output else ""))
+            for index, proto in enumerate(protos)
+            if proto.op_type == "Constant" and proto.domain in ("", "ai.onnx")
+        ]
+        for index, proto in enumerate(protos):
+            inputs, outputs = _names(proto.input), _names(proto.output)
+            form = scope.forms.of(proto, inputs, outputs)
+            name = text(proto.name)
+            node = Node(
+                name or unnamed(form.op, index),
+                form.op,
+                inputs,
+                outputs,
+                form.attributes,
+                operator=replace(form.operator, shapes=None) if scope.conditional else form.operator,
+                traits=form.traits if name else form.traits | Trait.SHARED_NAME,
+                domain=form.domain,
+                offset=offsets[index] if placed else None,
+            )
+            _note_readers(readers, node, form)
+            if form.holder:
+                node = self._with_holdings(node, proto, scope, readers)
+            if form.fault:
+                self._faults.setdefault(form.fault, []).append(node)
+            self.sources[node] = Source(proto, form)
+            nodes.append(node)
+        for index, unique in constants:
+            nodes[index] = self._constant(nodes[index], unique, readers, scope)
+        return nodes, readers
+
+    def _changed(self, node: Node, changed: Node) -> Node:
+        self.sources[changed] = self.sources.pop(node)
+        return changed
+
+    def _with_holdings(self, node: Node, proto: NodeProto, scope: Scope, readers: dict[str, _Reader]) -> Node:
+        for attribute in proto.attribute:
+            for tensor in (*([attribute.t] if attribute.HasField("t") else []), *attribute.tensors):
+                self._store.describe(tensor, f"{node.name}.{text(attribute.name)}", Use(node=node.name))
+        inner = replace(scope, nested=True, conditional=scope.conditional or node.op == "If")
+        return replace(
+            node, graphs=tuple(self.graph(g, name, inner, readers) for name, g in _subgraphs(proto))
+        )
+
+    def _constant(self, node: Node, unique: str, readers: dict[str, _Reader], scope: Scope) -> Node:
+        """The runtime reads the first attribute and no other."""
+        attribute = next(iter(self.sources[node].proto.attribute), None)
+        if attribute and attribute.ref_attr_name:
+            return self._changed(node, replace(node, attributes=tuple(attributes_of([attribute], None))))
+        value = None
+        if attribute and node.outputs:
+            use = _use(readers, node.outputs[0], _dims(attribute))
+            value = self._store.constant(attribute, unique, Use(use.role, use.node or node.name))
+        if value is None or len(node.outputs) != 1:
+            fault = (
+                "holds no value" if node.outputs and value is None else "must have one output, as a Constant"
+            )
+            if scope.forms.judge:
+                self._faults.setdefault(fault, []).append(node)
+        return self._changed(node, replace(node, weights=(replace(value, name="value"),))) if value else node
+
+    def _settled(self, nodes: list[Node], stored: dict[str, Value], inputs: set[str]) -> tuple[Node, ...]:
+        """With what depends on constants: which of several counts, and whether a Dropout drops."""
+        constants: dict[str, int] = {}
+        for index, node in enumerate(nodes):
+            if node.weights:
+                name = node.outputs[0]
+                loser = index if name in inputs else constants.get(name)
+                constants[name] = index
+                if loser is not None and nodes[loser].outputs:
+                    rival = "an input" if name in inputs else f"the result of {node.name}"
+                    message = (
+                        f"The constant {nodes[loser].name} is named {name}, and {rival} takes its place."
+                    )
+                    self.problems.append(
+                        Problem(
+                            "graph.duplicate-value", message, node=node.name, tensor=name, severity="warning"
+                        )
+                    )
+                    nodes[loser] = self._changed(nodes[loser], replace(nodes[loser], outputs=()))
+        for index, node in enumerate(nodes):
+            if node.op == "Dropout" and len(node.inputs) > 2 and not node.domain:
+                mode = node.inputs[2]
+                value = nodes[constants[mode]].weights[0] if mode in constants else stored.get(mode)
+                if value and value.type.content == (1,):
+                    nodes[index] = self._changed(node, replace(node, traits=node.traits | Trait.TRAINING))
+        return tuple(nodes)

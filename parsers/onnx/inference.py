@@ -1,0 +1,223 @@
+"""Carries types through a model node by node, so that an unknown or faulty node stops nothing else."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from onnx import AttributeProto, NodeProto
+
+from parsers.limits import MAX_DEPTH
+from parsers.model import Graph, Inferred, InputShapes, Node, Problem, Trait, Type, Value
+from parsers.onnx import control
+from parsers.onnx.folding import NOTHING, Fact
+from parsers.onnx.functions import Costs, Function, bound_node, spelt_type
+from parsers.onnx.graphs import Source
+from parsers.onnx.order import running_order
+from parsers.onnx.schemas import Form, Forms, FunctionKey
+from parsers.onnx.steps import Fault, Step, facts_matter, step
+from parsers.onnx.tensors import MAX_CONTENT, small_values
+from parsers.onnx.values import dtypes_differ, filled, show, text
+
+_VISITS_PER_NODE = 8
+_SPARE_VISITS = 200_000
+"""Loops are walked until their shapes settle and functions once for each kind of call, within this budget."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Frame:
+    forms: Forms
+    facts: ChainMap[str, Fact]
+    problems: list[Problem]
+    arguments: Mapping[str, AttributeProto] | None = None
+    """In a function, the attributes of the call."""
+    omitted: frozenset[str] = frozenset()
+    """In a function, the inputs that the call leaves out."""
+    calls: tuple[FunctionKey, ...] = ()
+    depth: int = 0
+    idle: bool = False
+    """In a branch that is known not to run."""
+    costs: list[int | None] = field(default_factory=list)
+
+
+def _stored(value: Value) -> Fact:
+    tensor, type_ = value.tensor, value.type
+    small = tensor and type_.dtype in ("float32", "float64") and tensor.count <= MAX_CONTENT
+    return Fact(type_, small_values(tensor) if tensor and small and tensor.shape == type_.shape else None)
+
+
+class _Run:
+    def __init__(
+        self, sources: Mapping[Node, Source], functions: Mapping[FunctionKey, Function], costs: Costs
+    ):
+        self.types: dict[Graph, Mapping[str, Type]] = {}
+        self.visits = _VISITS_PER_NODE * len(sources) + _SPARE_VISITS
+        self.exhausted = False
+        self._sources = sources
+        self._functions = functions
+        self._costs = costs
+        self._steps: dict[tuple[Form, tuple[Fact, ...]], Step] = {}
+        self._calls: dict[tuple[object, ...], tuple[Sequence[Fact], int | None]] = {}
+        self._orders: dict[Graph, Sequence[Node]] = {}
+
+    def graph(self, graph: Graph, inputs: Sequence[Fact], outer: _Frame) -> list[Fact]:
+        self.visits -= len(graph.nodes) + len(graph.initializers) + 1
+        if self.visits < 0 or outer.depth > MAX_DEPTH:
+            self.exhausted = True
+            self.types.pop(graph, None)
+            outer.costs.append(None)
+            return [NOTHING] * len(graph.outputs)
+        own = {value.name: _stored(value) for value in graph.initializers}
+        own |= {value.name: Fact(Type(value.type.dtype, items=value.type.items)) for value in graph.inputs}
+        own |= {
+            value.name: fact for value, fact in zip(graph.inputs, inputs, strict=False) if fact.type.dtype
+        }
+        frame = replace(outer, facts=outer.facts.new_child(own), depth=outer.depth + 1)
+        facts: MutableMapping[str, Fact] = frame.facts if outer.depth else own
+        declared = {value.name: value.type for value in graph.annotations if value.type.dtype}
+        if graph not in self._orders:
+            self._orders[graph] = running_order(graph)
+        for node in self._orders[graph]:
+            outputs = self._node(node, [facts.get(name, NOTHING) for name in node.inputs], frame)
+            for slot, name in enumerate(node.outputs):
+                fact = outputs[slot] if slot < len(outputs) else NOTHING
+                if name in declared:
+                    fact = self._declared(node, name, fact, declared[name], frame)
+                if name and (name not in own or node.weights):
+                    own[name] = fact
+        if outer.arguments is None:
+            self.types[graph] = {name: fact.type for name, fact in own.items()}
+        return [facts.get(value.name, NOTHING) for value in graph.outputs]
+
+    def _declared(self, node: Node, name: str, fact: Fact, declared: Type, frame: _Frame) -> Fact:
+        """The runtime holds a value to its declared element type, but not to its declared shape."""
+        if dtypes_differ(fact.type, declared):
+            message = f"{name} is declared {show(declared)}, but {node.name} makes it {show(fact.type)}."
+            self._report(node, Fault("graph.shape-conflict", message, name, of_types=True), frame)
+            return NOTHING
+        return fact if fact.type.dtype else Fact(filled(fact.type, _without_shapes(declared)))
+
+    def _report(self, node: Node, fault: Fault | None, frame: _Frame) -> None:
+        if fault and (fault.of_types or not frame.idle):
+            frame.problems.append(
+                Problem(fault.rule, fault.message, offset=node.offset, node=node.name, tensor=fault.tensor)
+            )
+
+    def _node(self, node: Node, inputs: list[Fact], frame: _Frame) -> Sequence[Fact]:
+        proto, form = self._sources[node]
+        if node.weights:
+            return (_stored(node.weights[0]),)
+        if frame.arguments is not None:
+            if form.is_constant:
+                return (spelt_type(proto, frame.arguments),)
+            if not form.fault and (form.refers or not frame.omitted.isdisjoint(node.inputs)):
+                node, proto, form = bound_node(node, proto, frame.forms, frame.arguments, frame.omitted)
+                if form.fault:
+                    self._report(
+                        node, Fault("graph.invalid-node", f"{node.name} {form.fault}.", of_types=True), frame
+                    )
+        if form.fault:
+            return ()
+        if form.call:
+            return self._call(node, proto, form.call, inputs, frame)
+        if node.graphs:
+            return self._control(node, inputs, frame)
+        key = (form, tuple(facts_matter(form, inputs)))
+        result = self._steps.get(key)
+        if result is None:
+            result = step(node, proto, form, key[1], frame.forms.opset(form.domain) or 1)
+            if result.fault is None:
+                self._steps[key] = result
+            self._report(node, result.fault, frame)
+        if frame.arguments is not None:
+            frame.costs.append(_cost(node, form, inputs, result.outputs))
+        return result.outputs
+
+    def _control(self, node: Node, inputs: list[Fact], frame: _Frame) -> Sequence[Fact]:
+        problems: dict[Graph, list[Problem]] = {}
+        costs: list[int | None] = []
+
+        def walk(graph: Graph, fed: Sequence[Fact], idle: bool) -> list[Fact]:
+            problems[graph] = []
+            return self.graph(
+                graph, fed, replace(frame, problems=problems[graph], costs=costs, idle=frame.idle or idle)
+            )
+
+        result = control.outputs(node, inputs, walk, frame.forms.opset(node.domain) or 1)
+        frame.problems.extend(problem for found in problems.values() for problem in found)
+        frame.costs.append(0 if set(costs) <= {0} else None)
+        self._report(node, result.fault, frame)
+        return result.outputs
+
+    def _call(
+        self, node: Node, proto: NodeProto, key: FunctionKey, inputs: list[Fact], frame: _Frame
+    ) -> Sequence[Fact]:
+        function = self._functions[key]
+        if key in frame.calls or function.graph.partial:
+            return ()
+        arguments = function.defaults | {text(attribute.name): attribute for attribute in proto.attribute}
+        settings = tuple(attribute.SerializeToString() for attribute in proto.attribute)
+        call = (key, settings, tuple(inputs), tuple(map(bool, node.inputs)), frame.idle)
+        if call not in self._calls:
+            passed = {
+                value.name for value, name in zip(function.graph.inputs, node.inputs, strict=False) if name
+            }
+            omitted = frozenset(value.name for value in function.graph.inputs) - passed
+            inner = _Frame(
+                function.forms,
+                ChainMap(),
+                [],
+                arguments,
+                omitted,
+                (*frame.calls, key),
+                frame.depth,
+                frame.idle,
+            )
+            outputs = self.graph(function.graph, inputs, inner)
+            self._calls[call] = outputs, None if None in inner.costs else sum(filter(None, inner.costs))
+            actual = {
+                value.name: name for value, name in zip(function.graph.inputs, node.inputs, strict=False)
+            }
+            for problem in inner.problems:
+                message = f"{node.name} calls the function {function.graph.name}, where: {problem.message}"
+                tensor = actual.get(problem.tensor or "", problem.tensor)
+                frame.problems.append(
+                    replace(problem, message=message, node=node.name, tensor=tensor, offset=node.offset)
+                )
+        results, cost = self._calls[call]
+        frame.costs.append(cost)
+        if frame.arguments is None:
+            self._costs.note(node, cost)
+        return results
+
+
+def _without_shapes(type_: Type) -> Type:
+    return Type(type_.dtype, items=type_.items and tuple(map(_without_shapes, type_.items)))
+
+
+def _cost(node: Node, form: Form, inputs: Sequence[Fact], outputs: Sequence[Fact]) -> int | None:
+    if form.operator.macs:
+        return form.operator.macs(node, [fact.type for fact in inputs], [fact.type for fact in outputs])
+    return None if Trait.UNKNOWN in form.traits else 0
+
+
+def infer(
+    graph: Graph,
+    forms: Forms,
+    sources: Mapping[Node, Source],
+    functions: Mapping[FunctionKey, Function],
+    costs: Costs,
+    input_shapes: InputShapes,
+) -> Inferred:
+    run = _Run(sources, functions, costs)
+    frame = _Frame(forms, ChainMap(), [])
+    inputs = [
+        Fact(Type(value.type.dtype, input_shapes[value.name]) if value.name in input_shapes else value.type)
+        for value in graph.inputs
+    ]
+    run.graph(graph, inputs, frame)
+    if run.exhausted:
+        message = "Shapes were not carried through all loops and function calls: they nest too deeply."
+        frame.problems.append(Problem("audit.incomplete", message))
+    return Inferred(run.types, tuple(frame.problems))

@@ -1,0 +1,233 @@
+"""Holds a node against its operator's schema. Nodes that differ only in their names share one result."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from onnx import AttributeProto, FunctionProto, NodeProto, defs
+
+from parsers.model import PLAIN, Attribute, Node, Operator, Role, Trait, Type
+from parsers.onnx import contrib, operators
+from parsers.onnx.attributes import attributes_of, held_kinds, kind_of
+from parsers.onnx.values import text
+
+FunctionKey = tuple[str, str, str]
+"""Domain, name and overload."""
+
+_SINGLE = defs.OpSchema.FormalParameterOption.Single
+_TRAINING_DOMAINS = ("ai.onnx.training", "ai.onnx.preview.training")
+_TAKES_ANY_ATTRIBUTE = ("LayerNormalization",)
+_DEPRECATED_BUT_RUN = ("GroupNormalization",)
+_UNBOUNDED = 2**31 - 1
+
+
+def domain_of(name: str | bytes) -> str:
+    return "" if name == "ai.onnx" else text(name)
+
+
+def function_key(function: FunctionProto) -> FunctionKey:
+    return domain_of(function.domain), text(function.name), text(function.overload)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Form:
+    """All that follows from a node's operator, its attributes, and which of its slots are filled."""
+
+    op: str
+    domain: str
+    attributes: tuple[Attribute, ...] = ()
+    operator: Operator = PLAIN
+    traits: Trait = Trait.NONE
+    roles: Mapping[int, Role] = field(default_factory=dict)
+    schema: defs.OpSchema | None = None
+    """Only where the node fits it."""
+    call: FunctionKey | None = None
+    fault: str | None = None
+    """Why the runtime refuses the node, as words that follow its name."""
+    holder: bool = False
+    """It has tensors or graphs among its attributes."""
+    refers: bool = False
+    """It takes attributes from the caller of its function."""
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op == "Constant" and not self.domain
+
+
+@cache
+def _schema(domain: str, op: str, opset: int) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(op, max(min(opset, _UNBOUNDED), 0), domain)
+    except defs.SchemaError:
+        return None
+
+
+def _summary(doc: str | None) -> str:
+    """The first paragraph, on one line."""
+    return " ".join(re.split(r"\n\s*\n", (doc or "").strip(), maxsplit=1)[0].split())
+
+
+def _count(low: int, high: int, noun: str) -> str:
+    amount = f"{low}" if low == high else f"at least {low}" if high >= _UNBOUNDED else f"{low} to {high}"
+    return f"{amount} {noun}{'' if amount.endswith(' 1') or amount == '1' else 's'}"
+
+
+def _kind_name(kind: int) -> str:
+    return str(AttributeProto.AttributeType.Name(kind)).lower()
+
+
+def _schema_faults(proto: NodeProto, schema: defs.OpSchema, opset: int, typed: bool) -> Iterator[str]:
+    op = f"{schema.name} in opset {opset}"
+    if schema.deprecated and schema.name not in _DEPRECATED_BUT_RUN:
+        yield f"uses {schema.name}, which was removed in opset {schema.since_version}; the model imports {opset}"
+    for noun, names, formals, low, high in (
+        ("input", proto.input, schema.inputs, schema.min_input, schema.max_input),
+        ("output", proto.output, schema.outputs, schema.min_output, schema.max_output),
+    ):
+        if not low <= len(names) <= high:
+            yield f"has {_count(len(names), len(names), noun)}, but {op} has {_count(low, high, noun)}"
+        for name, formal in zip(names, formals, strict=False):
+            if not name and formal.option == _SINGLE:
+                yield f"leaves its {noun} {formal.name} empty, but {op} needs it"
+    formal_attributes, seen = schema.attributes, set()
+    for attribute in proto.attribute:
+        name = text(attribute.name)
+        if name in seen:
+            yield f"has the attribute {name} twice"
+        seen.add(name)
+        if name not in formal_attributes:
+            if not name.startswith("__") and schema.name not in _TAKES_ANY_ATTRIBUTE:
+                yield f"has the attribute {name}, which {op} lacks"
+            continue
+        wanted = int(formal_attributes[name].type.value)
+        if typed and not attribute.type:
+            yield f"gives no type for its attribute {name}"
+        for kind in (kind_of(attribute), *held_kinds(attribute)):
+            if kind != wanted:
+                yield f"has its attribute {name} as {_kind_name(kind)}, but {op} needs {_kind_name(wanted)}"
+    for name, formal_attribute in sorted(formal_attributes.items()):
+        if formal_attribute.required and name not in seen:
+            yield f"lacks the attribute {name}, which {op} needs"
+
+
+def _call_fault(proto: NodeProto, function: FunctionProto) -> str | None:
+    for noun, actual, formal in (
+        ("input", proto.input, function.input),
+        ("output", proto.output, function.output),
+    ):
+        if len(actual) > len(formal):
+            has = _count(len(actual), len(actual), noun)
+            return f"has {has}, but the function {text(function.name)} has {len(formal):,}"
+    return None
+
+
+def _holds(attribute: AttributeProto) -> bool:
+    return kind_of(attribute) in (
+        AttributeProto.TENSOR,
+        AttributeProto.TENSORS,
+        AttributeProto.GRAPH,
+        AttributeProto.GRAPHS,
+    )
+
+
+class Forms:
+    """The forms of nodes under one set of opset imports."""
+
+    def __init__(
+        self,
+        opsets: Mapping[str, int],
+        functions: Mapping[FunctionKey, FunctionProto],
+        call_cost: Callable[[Node, Sequence[Type], Sequence[Type]], int | None],
+        ir_version: int,
+        judge: bool,
+    ) -> None:
+        self.opsets = opsets
+        self.ir_version = ir_version
+        self.judge = judge
+        """False where the imports are lost or refused, so that no node can be held against them."""
+        self._functions = functions
+        self._call_cost = call_cost
+        self._forms: dict[tuple[object, ...], Form] = {}
+        self._operators: dict[tuple[str, str], Operator] = {}
+
+    def opset(self, domain: str) -> int | None:
+        return self.opsets.get(domain, contrib.MAX_OPSETS.get(domain))
+
+    def of(self, proto: NodeProto, inputs: Sequence[str], outputs: Sequence[str]) -> Form:
+        op, domain = text(proto.op_type), domain_of(proto.domain)
+        attributes = proto.attribute
+        if op == "Constant" and not domain:
+            # The runtime makes an initializer of it, with no look at the schema.
+            settings: tuple[object, ...] = ()
+        elif not attributes:
+            settings = ()
+        else:
+            settings = tuple(a.name if a.HasField("g") else a.SerializeToString() for a in attributes)
+        key = (op, domain, proto.overload, settings, *map(bool, inputs), None, *map(bool, outputs))
+        form = self._forms.get(key)
+        if form is None:
+            form = self._forms[key] = self._form(proto, op, domain)
+        return form
+
+    def _operator(
+        self, domain: str, op: str, schema: defs.OpSchema | None, entry: operators.Entry
+    ) -> Operator:
+        if (domain, op) not in self._operators:
+            names = [i.name for i in schema.inputs] if schema else contrib.ARGUMENTS.get(op, "").split()
+            doc = _summary(schema.doc) if schema else "An operator that ONNX Runtime adds to the standard."
+            self._operators[domain, op] = Operator(
+                operators.category(op), doc, tuple(names), entry.shapes, entry.macs
+            )
+        return self._operators[domain, op]
+
+    def _form(self, proto: NodeProto, op: str, domain: str) -> Form:
+        opset = self.opset(domain)
+        schema = _schema(domain, op, opset or 0)
+        if op == "Constant" and not domain:
+            operator = self._operator(domain, op, schema, operators.Entry())
+            return Form(op, domain, operator=operator, traits=Trait.SHARED_NAME)
+        form = Form(
+            op,
+            domain,
+            tuple(attributes_of(proto.attribute, schema)),
+            holder=any(map(_holds, proto.attribute)),
+            refers=any(attribute.ref_attr_name for attribute in proto.attribute),
+        )
+        key = (domain, op, text(proto.overload))
+        if schema or contrib.is_shipped(domain, op, opset or 0):
+            form = self._known(form, proto, schema, opset or 0)
+        elif function := self._functions.get(key):
+            operator = Operator(
+                "other", "A function of this model.", tuple(map(text, function.input)), macs=self._call_cost
+            )
+            form = replace(form, operator=operator, call=key, fault=_call_fault(proto, function))
+        elif self.judge:
+            form = replace(form, traits=Trait.UNKNOWN, fault=self._unknown_fault(op, domain, opset))
+        if opset is None:
+            form = replace(form, fault=f"uses {op} of the domain {domain}, which the model does not import")
+        return form if self.judge else replace(form, fault=None, schema=None)
+
+    def _known(self, form: Form, proto: NodeProto, schema: defs.OpSchema | None, opset: int) -> Form:
+        entry = operators.entry(form.domain, form.op, opset)
+        fault = next(_schema_faults(proto, schema, opset, self.ir_version > 1), None) if schema else None
+        operator = self._operator(form.domain, form.op, schema, entry)
+        if fault or form.refers or not self.judge:
+            operator = replace(operator, shapes=None)
+        traits = Trait.TRAINING if form.domain in _TRAINING_DOMAINS else Trait.NONE
+        if any(a.name == "training_mode" and a.value == 1 for a in form.attributes):
+            traits = Trait.TRAINING
+        fitting = None if fault else schema
+        return replace(form, operator=operator, traits=traits, roles=entry.roles, schema=fitting, fault=fault)
+
+    def _unknown_fault(self, op: str, domain: str, opset: int | None) -> str | None:
+        if not op:
+            return "names no operator"
+        if domain not in ("", "ai.onnx.ml"):
+            return None
+        if _schema(domain, op, _UNBOUNDED):
+            since = next(version for version in range(1, 1000) if _schema(domain, op, version))
+            return f"uses {op}, which came with opset {since}; the model imports {opset}"
+        return f"uses {op}, which is no operator of {domain or 'ai.onnx'}"

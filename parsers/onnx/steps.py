@@ -1,0 +1,165 @@
+"""The results of one node: onnx's own inference, then the operator table, then shape arithmetic."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+from onnx import NodeProto, TensorProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
+
+from parsers.limits import MAX_RANK
+from parsers.model import UNKNOWN, Misfit, Node, Type
+from parsers.onnx.attributes import kind_of, single_value
+from parsers.onnx.folding import FOLDED, Fact, fold
+from parsers.onnx.hazards import hazard
+from parsers.onnx.schemas import Form
+from parsers.onnx.values import filled, proto_of, show, show_shape, type_of
+
+_LARGEST = 2**62
+_READS_FLOATS = frozenset(("Resize", "Upsample", "Range", "OneHot"))
+_LABELS = re.compile(r"\[\w+Error\]|\(op_type:[^)]*\):?")
+_ERRORS = (shape_inference.InferenceError, checker.ValidationError)
+# What nanobind makes of other C++ exceptions. They are no verdict on the node.
+_GIVING_UP = (RuntimeError, ValueError, IndexError, OverflowError, MemoryError)
+
+
+class Fault(NamedTuple):
+    rule: str
+    message: str
+    tensor: str | None = None
+    of_types: bool = False
+    """The runtime refuses it even in a branch that never runs."""
+
+
+class Step(NamedTuple):
+    outputs: tuple[Fact, ...]
+    fault: Fault | None = None
+
+
+def facts_matter(form: Form, inputs: Sequence[Fact]) -> Sequence[Fact]:
+    """Without the elements that cannot change the result, so that like nodes share one step."""
+    if form.op in _READS_FLOATS or all(fact.floats is None for fact in inputs):
+        return inputs
+    if form.op in FOLDED and all(fact.elements is not None for fact in inputs):
+        return inputs
+    return [fact if fact.floats is None else Fact(fact.type) for fact in inputs]
+
+
+def _with_dtypes(schema: defs.OpSchema, types: Sequence[Type]) -> list[Type]:
+    """An unknown element type follows from another input that must have the same."""
+    if all(type_.dtype for type_ in types) or not schema.inputs:
+        return list(types)
+    formals = [schema.inputs[min(slot, len(schema.inputs) - 1)] for slot in range(len(types))]
+    bound = {f.type_str: t.dtype for f, t in zip(formals, types, strict=True) if f.is_homogeneous and t.dtype}
+    return [
+        t if t.dtype else Type(bound.get(f.type_str), t.shape) for f, t in zip(formals, types, strict=True)
+    ]
+
+
+def _data(fact: Fact) -> TensorProto | None:
+    elements = fact.elements
+    if elements is None or not all(isinstance(element, int | float) for element in elements):
+        return None
+    shape = [size for size in fact.type.shape or () if isinstance(size, int)]
+    return numpy_helper.from_array(np.array(elements, fact.type.dtype).reshape(shape))
+
+
+def _ask_onnx(
+    node: Node, proto: NodeProto, schema: defs.OpSchema, inputs: Sequence[Fact], opset: int
+) -> Sequence[Type]:
+    """Slots get names of their own, since a node's may repeat or be no text."""
+    types: dict[str, TypeProto] = {}
+    data: dict[str, TensorProto] = {}
+    names = [name and f"input {slot}" for slot, name in enumerate(node.inputs)]
+    for name, fact, type_ in zip(names, inputs, _with_dtypes(schema, [f.type for f in inputs]), strict=True):
+        if name:
+            if (type_proto := proto_of(type_)) is None:
+                return ()
+            types[name] = type_proto
+            if (tensor := _data(fact)) is not None:
+                data[name] = tensor
+    results = [name and f"output {slot}" for slot, name in enumerate(node.outputs)]
+    bare = NodeProto(
+        op_type=node.op, domain=node.domain, input=names, output=results, attribute=proto.attribute
+    )
+    for attribute in bare.attribute:
+        attribute.type = attribute.type or kind_of(attribute)
+    imports = [helper.make_opsetid(node.domain, opset)]
+    try:
+        found = shape_inference.infer_node_outputs(schema, bare, types, data, opset_imports=imports)
+    except _ERRORS:
+        raise
+    except _GIVING_UP:
+        return ()
+    return [type_of(found[name], negative=True) if name in found else UNKNOWN for name in results]
+
+
+def _refusal(node: Node, inputs: Sequence[Fact], error: Exception) -> Fault:
+    reason = " ".join(_LABELS.sub("", str(error)).split()).rstrip(".")[:300]
+    given = [f"{name} ({show(fact.type)})" for name, fact in zip(node.inputs, inputs, strict=True) if name]
+    listed = ", ".join(given[:4]) + (f" and {len(given) - 4:,} more" if len(given) > 4 else "")
+    message = f"The {node.op} node {node.name} cannot run{f' on {listed}' if given else ''}: {reason}."
+    return Fault("graph.shape-conflict", message, of_types=isinstance(error, checker.ValidationError))
+
+
+def _standard(
+    node: Node, proto: NodeProto, schema: defs.OpSchema, inputs: Sequence[Fact], opset: int
+) -> tuple[Sequence[Type], Fault | None]:
+    try:
+        return _ask_onnx(node, proto, schema, inputs, opset), None
+    except _ERRORS as error:
+        # Inference is stricter about the form of constant inputs than the kernels that get them at run time.
+        if any(fact.folded for fact in inputs):
+            plain = [Fact(Type(f.type.dtype, f.type.shape)) if f.folded else f for f in inputs]
+            return _standard(node, proto, schema, plain, opset)
+        return (), _refusal(node, inputs, error)
+
+
+def _bounded(type_: Type) -> Type:
+    shape = type_.shape
+    if shape is None or (
+        len(shape) <= MAX_RANK and all(not isinstance(s, int) or 0 <= s < _LARGEST for s in shape)
+    ):
+        return type_
+    sizes = tuple(None if isinstance(size, int) and not 0 <= size < _LARGEST else size for size in shape)
+    return Type(type_.dtype, sizes if len(sizes) <= MAX_RANK else None)
+
+
+def _too_small(node: Node, inputs: Sequence[Fact], found: Sequence[Type]) -> Fault | None:
+    """Inference gives no error for a window that is larger than its input."""
+    shape = found[0].shape if found and node.operator.category in ("convolution", "pooling") else None
+    least = 1 if node.operator.category == "convolution" else 0
+    if shape is None or not any(isinstance(size, int) and size < least for size in shape[2:]):
+        return None
+    source = f"{node.inputs[0]} ({show(inputs[0].type)})"
+    return Fault(
+        "graph.shape-conflict", f"{source} is too small for {node.name}, which makes {show_shape(shape)}."
+    )
+
+
+def step(node: Node, proto: NodeProto, form: Form, inputs: Sequence[Fact], opset: int) -> Step:
+    types = [fact.type for fact in inputs]
+    own: Sequence[Type] = ()
+    try:
+        own = form.operator.shapes(node, types) if form.operator.shapes else ()
+    except Misfit as misfit:
+        outputs = tuple(Fact(_bounded(type_)) for type_ in misfit.outputs)
+        return Step(outputs, Fault(misfit.rule, str(misfit), misfit.tensor))
+    found: Sequence[Type] = ()
+    if form.schema:
+        danger = hazard(node, types)
+        if danger is None:
+            found, fault = _standard(node, proto, form.schema, inputs, opset)
+            if fault := fault or _too_small(node, inputs, found):
+                return Step((), fault)
+        elif danger:
+            return Step((), Fault("graph.invalid-node", f"{node.name} {danger}."))
+    merged = [_bounded(filled(a, b)) for a, b in zip_longest(found, own, fillvalue=UNKNOWN)]
+    facts = [Fact(type_) for type_ in merged]
+    if facts and form.schema and node.op in FOLDED:
+        fill = single_value(proto.attribute[0].t) if node.op == "ConstantOfShape" and proto.attribute else 0
+        facts[0] = fold(node, inputs, merged[0], fill)
+    return Step(tuple(facts))

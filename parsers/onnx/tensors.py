@@ -1,0 +1,261 @@
+"""Describes each stored tensor, and holds its data against its type and shape."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import AttributeProto, SparseTensorProto, TensorProto
+
+from parsers.dtypes import DTYPES, bytes_for
+from parsers.limits import MAX_TENSORS, require_within
+from parsers.model import UNKNOWN, Malformed, Problem, Role, Tensor, Type, Value
+from parsers.onnx import typed
+from parsers.onnx.elements import CODE_OF, DTYPE_OF, FIELD_NAMES, RAW_DATA, STRING_DATA, typed_field
+from parsers.onnx.external import Companions
+from parsers.onnx.payloads import SMALL_BYTES, Payload, Piece, Stripped
+from parsers.onnx.values import show_shape
+from parsers.onnx.wire import Window
+from parsers.reading import Reader, read_values
+from parsers.upload import Extent, File, Upload
+
+MAX_CONTENT = 64
+"""Elements of the largest value that takes part in shape arithmetic."""
+CONTENT_DTYPES = ("int32", "int64", "bool")
+_MAX_DIMS = 64
+
+
+class Use(NamedTuple):
+    role: Role = "constant"
+    node: str | None = None
+
+
+class Store:
+    """The tensors of one model, and the problems of their data."""
+
+    def __init__(self, file: File, upload: Upload, window: Window, stripped: Stripped) -> None:
+        self.problems: list[Problem] = []
+        self.companions = Companions(file, upload, self.problems)
+        self.damaged: Tensor | None = None
+        """The tensor in which the file is cut or malformed."""
+        self._file = file
+        self._upload = upload
+        self._window = window
+        self._stripped = stripped
+        self._tensors: dict[Tensor, None] = {}
+        self._names: Counter[str] = Counter()
+
+    def tensors(self) -> tuple[Tensor, ...]:
+        entry = self._file.path
+        return tuple(sorted(self._tensors, key=lambda t: (t.file != entry, t.file or "", t.offset or 0)))
+
+    def claim(self, name: str) -> str:
+        """A name that no other tensor has. Sibling subgraphs may reuse names."""
+        name = name or "unnamed_tensor"
+        unique = name
+        while unique in self._names:
+            self._names[name] += 1
+            unique = f"{name}#{self._names[name]}"
+        self._names[unique] += 1
+        return unique
+
+    def _report(self, tensor: Tensor, rule: str, message: str, **details: Any) -> None:
+        place = {"file": tensor.file, "offset": tensor.offset, "node": tensor.node, "tensor": tensor.name}
+        self.problems.append(Problem(rule, message, **(place | details)))
+
+    def _keep(self, tensor: Tensor) -> Tensor:
+        self._tensors[tensor] = None
+        require_within(len(self._tensors), MAX_TENSORS, "tensors")
+        return tensor
+
+    def dense(self, proto: TensorProto, name: str, use: Use) -> Value:
+        tensor = self._keep(self.describe(proto, name, use))
+        if tensor.dtype not in DTYPES or list(tensor.shape) != proto.dims:
+            return Value(name, UNKNOWN, tensor)
+        return Value(name, Type(tensor.dtype, tensor.shape, _content(tensor)), tensor)
+
+    def constant(self, attribute: AttributeProto, name: str, use: Use) -> Value | None:
+        """The value that an attribute of a Constant node spells out."""
+        if attribute.name == "value":
+            return self.dense(attribute.t, name, use) if attribute.HasField("t") else None
+        if attribute.name == "sparse_value":
+            return self.sparse(attribute.sparse_tensor, name, use)
+        if attribute.name not in _SPELT:
+            return None
+        dtype, field = _SPELT[attribute.name]
+        payload = self._stripped.layout.payload(attribute.doc_string)
+        values = getattr(attribute, field)
+        listed = attribute.name.endswith("s")
+        if pieces := payload.pieces.get(typed_field(dtype)) if listed else None:
+            count = 0 if payload.broken else typed.count_entries(self._window, typed_field(dtype), pieces)
+            proto = TensorProto(dims=[count], data_type=CODE_OF[dtype], doc_string=attribute.doc_string)
+            return self.dense(proto, name, use)
+        shape = (len(values),) if listed else ()
+        if dtype == "string":
+            data = b"".join(values) if listed else values
+        else:
+            data = np.array(values, dtype).tobytes()
+        tensor = Tensor(name, dtype, shape, len(data), data, role=use.role, node=use.node)
+        return Value(name, Type(dtype, shape, _content(tensor)), self._keep(tensor))
+
+    def sparse(self, proto: SparseTensorProto, name: str, use: Use) -> Value:
+        """Its values and its indices are stored tensors; the graph sees the dense shape."""
+        values = self._keep(self.describe(proto.values, name, use))
+        shape = tuple(proto.dims)
+        sound = len(shape) <= _MAX_DIMS and min(shape, default=0) >= 0 and math.prod(shape) < 2**63
+        indices = None
+        if proto.HasField("indices"):
+            indices = self._keep(
+                self.describe(proto.indices, self.claim(f"{name}.indices"), Use(node=use.node))
+            )
+        if not sound:
+            self._report(
+                values, "weights.shape-mismatch", f"The sparse tensor {name} has an impossible shape."
+            )
+        elif not self._stripped.damage and (fault := _sparse_fault(values, indices, shape)):
+            self._report(values, "weights.shape-mismatch", f"The sparse tensor {name} {fault}.")
+        return Value(name, Type(values.dtype, shape) if sound and values.dtype in DTYPES else UNKNOWN, values)
+
+    def describe(self, proto: TensorProto, name: str, use: Use) -> Tensor:
+        """A checked tensor that does not yet count as one of the model's."""
+        payload = self._stripped.layout.payload(proto.doc_string)
+        dtype = DTYPE_OF.get(proto.data_type, f"unknown({proto.data_type})")
+        shape = tuple(proto.dims[: _MAX_DIMS + 1])
+        sound = (
+            len(shape) <= _MAX_DIMS and min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < 2**63
+        )
+        pieces = payload.pieces.get(RAW_DATA) or next(iter(payload.pieces.values()), None)
+        held = sum(piece.length for piece in pieces or ())
+        offset = pieces[0].offset if pieces else payload.offset
+        nbytes = bytes_for(dtype, math.prod(shape)) if sound and dtype in DTYPES else held
+        tensor = Tensor(
+            name, dtype, shape if sound else (0,), nbytes, None, self._file.path, offset, use.role, use.node
+        )
+        if payload.broken:
+            if self._stripped.damage and self._stripped.damage.payload is payload:
+                self.damaged = tensor
+        elif dtype not in DTYPES:
+            self._report(
+                tensor, "file.corrupt", f"{name} has the element type {proto.data_type}, which ONNX lacks."
+            )
+        elif not sound:
+            self._report(
+                tensor, "weights.size-mismatch", f"{name} has the impossible shape {show_shape(shape)}."
+            )
+        elif proto.data_location == TensorProto.EXTERNAL and dtype != "string":
+            self._report_ignored(tensor, payload, None)
+            return self.companions.place(tensor, proto)
+        else:
+            return self._inline(tensor, payload)
+        return tensor
+
+    def _report_ignored(self, tensor: Tensor, payload: Payload, used: int | None) -> None:
+        for number, pieces in payload.pieces.items():
+            if number != used and (length := sum(piece.length for piece in pieces)):
+                winner = FIELD_NAMES[used] if used else "external data"
+                message = f"{tensor.name} has {length:,} bytes of {FIELD_NAMES[number]} beside its {winner}"
+                self._report(tensor, "weights.unused", f"{message}. The runtime reads only the {winner}.")
+
+    def _bytes(self, pieces: list[Piece], length: int) -> bytes | tuple[Extent, ...]:
+        if length <= SMALL_BYTES:
+            return b"".join(self._window.read(offset, offset + size) for offset, size, _ in pieces)
+        return tuple(Extent(self._file.local, offset, size) for offset, size, _ in pieces)
+
+    def _inline(self, tensor: Tensor, payload: Payload) -> Tensor:
+        field = (
+            RAW_DATA if RAW_DATA in payload.pieces and tensor.dtype != "string" else typed_field(tensor.dtype)
+        )
+        pieces = payload.pieces.get(field, [])
+        held = sum(piece.length for piece in pieces)
+        expected, actual = tensor.nbytes, held
+        if field == RAW_DATA:
+            data = self._bytes(pieces, held)
+            need, found = f"{expected:,} bytes", held
+            fits = held == expected
+        else:
+            try:
+                data, found = self._typed(tensor, field, payload)
+            except Malformed as error:
+                message = f"The {FIELD_NAMES[field]} of {tensor.name} is malformed: {error}."
+                self._report(tensor, "file.corrupt", message)
+                return tensor
+            wanted = typed.entries_for(tensor.dtype, tensor.count)
+            need, fits, actual = f"{wanted:,} entries", found == wanted, typed.bytes_of(tensor.dtype, found)
+        if fits:
+            self._report_ignored(tensor, payload, field)
+            return replace(
+                tensor, data=data, nbytes=held, offset=pieces[0].offset if pieces else tensor.offset
+            )
+        has = f"its {FIELD_NAMES[field]} has {found:,}" if pieces else "it has no data"
+        hint = None
+        if not pieces and payload.pieces:
+            has = f"its data is in {FIELD_NAMES[min(payload.pieces)]}"
+            hint = f"The runtime looks for {tensor.dtype} in {FIELD_NAMES[field]}. The type or the field is wrong."
+        sizes = {} if tensor.dtype == "string" else {"expected_bytes": expected, "actual_bytes": actual}
+        message = f"{tensor.name} is {tensor.dtype} {show_shape(tensor.shape)} and needs {need}, but {has}."
+        self._report(tensor, "weights.size-mismatch", message, hint=hint, **sizes)
+        return tensor
+
+    def _typed(self, tensor: Tensor, field: int, payload: Payload) -> tuple[bytes | tuple[Extent, ...], int]:
+        """The data of a typed field as raw_data would hold it, and the number of its entries."""
+        pieces = payload.pieces.get(field, [])
+        held = sum(piece.length for piece in pieces)
+        if field == STRING_DATA:
+            return self._bytes(pieces, held), payload.strings
+        width = typed.FIXED_BYTES.get(field)
+        if width and len(pieces) == 1 and not pieces[0].tagged and held % width == 0:
+            return self._bytes(pieces, held), held // width
+        chunks = typed.raw_bytes(tensor.dtype, typed.entries(self._window, field, pieces))
+        data = b"".join(chunks) if held <= SMALL_BYTES else (self._upload.spill(chunks),)
+        return data, typed.count_entries(self._window, field, pieces)
+
+
+_SPELT = {
+    "value_float": ("float32", "f"),
+    "value_floats": ("float32", "floats"),
+    "value_int": ("int64", "i"),
+    "value_ints": ("int64", "ints"),
+    "value_string": ("string", "s"),
+    "value_strings": ("string", "strings"),
+}
+
+
+def small_values(tensor: Tensor) -> tuple[Any, ...] | None:
+    """All the values of a tensor that is small enough for shape arithmetic."""
+    info = DTYPES.get(tensor.dtype)
+    if info is None or not info.native or info.kind in ("string", "complex") or tensor.count > MAX_CONTENT:
+        return None
+    if isinstance(tensor.data, bytes):
+        return tuple(np.frombuffer(tensor.data, tensor.dtype).tolist())
+    values = read_values(tensor, MAX_CONTENT)
+    return None if values is None else tuple(values.tolist())
+
+
+def _content(tensor: Tensor) -> tuple[int, ...] | None:
+    values = small_values(tensor) if tensor.dtype in CONTENT_DTYPES else None
+    return None if values is None else tuple(map(int, values))
+
+
+def _sparse_fault(values: Tensor, indices: Tensor | None, shape: tuple[int, ...]) -> str | None:
+    if len(values.shape) != 1:
+        return f"has values of the shape {show_shape(values.shape)}, which is no vector"
+    if indices is None:
+        return f"has {values.count:,} values and no indices" if values.count else None
+    if indices.shape not in (values.shape, (values.count, len(shape))):
+        return f"has {values.count:,} values, but indices of the shape {show_shape(indices.shape)}"
+    if indices.dtype not in ("int8", "int16", "int32", "int64"):
+        return f"has indices of the type {indices.dtype}"
+    if indices.data is None:
+        return None
+    limits = np.array(shape if len(indices.shape) == 2 else [math.prod(shape)], np.int64)
+    with Reader() as reader:
+        for start, block in reader.stored(indices):
+            found = block.view(indices.dtype)
+            bounds = limits[np.arange(start, start + found.size) % limits.size]
+            if (wrong := np.flatnonzero((found < 0) | (found >= bounds))).size:
+                index, bound = int(found[wrong[0]]), int(bounds[wrong[0]])
+                return f"has the index {index:,}, but its shape {show_shape(shape)} allows 0 to {bound - 1:,}"
+    return None
