@@ -1,0 +1,358 @@
+"""Builds a graph model: its main graph, its library functions and its initializer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from parsers.limits import MAX_NODES, require_within
+from parsers.model import Attribute, Graph, Node, Operator, Problem, Trait, Type, Value
+from parsers.reading import Reader
+from parsers.tfjs import constants
+from parsers.tfjs.document import Record, items, record, text
+from parsers.tfjs.graphdef import NodeDef, Source, dtype_of, read_node, read_source, value_name
+from parsers.tfjs.interface import (
+    NO_SIGNATURE,
+    Signature,
+    fed_type,
+    inputs_of,
+    is_placeholder,
+    needed_by,
+    outputs_of,
+    read_signature,
+)
+from parsers.tfjs.manifest import Weight
+from parsers.tfjs.operators import CALLS, OPS, TRAITS
+from parsers.tfjs.shards import Weights
+from parsers.tfjs.wiring import listed_inputs, output_count, positioned
+from parsers.tfjs.wording import counted, folded, listed
+
+_SPELLED_OUTPUTS = 256
+"""Of a node that declares more outputs than these, only those that are read get a name."""
+_CONTROL_AS_DATA = ("AddN", "Pack", "Einsum")
+
+
+@dataclass(slots=True)
+class _Body:
+    """One graph as the file has it."""
+
+    name: str
+    listing: list[NodeDef]
+    signature: Signature = NO_SIGNATURE
+    arguments: dict[str, Value] = field(default_factory=dict)
+    nodes: dict[str, NodeDef] = field(default_factory=dict)
+    """The last node of each name, which is the one that TF.js keeps."""
+    outputs: list[tuple[Source, Type]] = field(default_factory=list)
+    needed: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.nodes = {node.name: node for node in self.listing}
+
+    def run(self) -> None:
+        self.needed = needed_by((source for source, _ in self.outputs), self.nodes, self.signature)
+
+
+def _nodes(listing: Any) -> list[NodeDef]:
+    require_within(len(items(listing)), MAX_NODES, "nodes")
+    return [read_node(entry, position) for position, entry in enumerate(items(listing))]
+
+
+def _top_level(name: str, topology: Record, signature: Signature) -> _Body:
+    body = _Body(name, _nodes(topology.get("node")), signature)
+    body.outputs = list(outputs_of(body.nodes, signature).items())
+    body.run()
+    return body
+
+
+def _function(definition: Record, problems: list[Problem]) -> _Body:
+    signature, returned = record(definition.get("signature")), record(definition.get("ret"))
+    body = _Body(text(signature.get("name")), _nodes(definition.get("nodeDef")))
+    if absent := [key for key in ("inputArg", "outputArg") if not isinstance(signature.get(key), list)]:
+        message = (
+            f"The function {body.name} has no {listed(absent)} list, without which TF.js cannot load it."
+        )
+        problems.append(Problem("file.corrupt", message))
+    for argument in map(record, items(signature.get("inputArg"))):
+        name = text(argument.get("name"))
+        body.arguments[name] = Value(name, Type(dtype_of(argument.get("type"))))
+    for result in map(record, items(signature.get("outputArg"))):
+        name = text(result.get("name"))
+        source = read_source(text(returned.get(name)) or name)
+        body.outputs.append((positioned(source, body.nodes), Type(dtype_of(result.get("type")))))
+    return body
+
+
+def _callees(node: NodeDef) -> list[str]:
+    return [text(node.settings.get(attribute)) for attribute in CALLS.get(node.op, ())]
+
+
+def _run_called(callers: Sequence[_Body], library: Mapping[str, _Body]) -> None:
+    """A function that no needed node calls never runs."""
+    pending, called = list(callers), set()
+    while pending:
+        body = pending.pop()
+        for name in {callee for node in body.needed for callee in _callees(body.nodes[node])}:
+            if name in library and name not in called:
+                called.add(name)
+                library[name].run()
+                pending.append(library[name])
+
+
+def _costly(library: Mapping[str, _Body]) -> set[str]:
+    """The functions that multiply matrices, or may."""
+    callers = defaultdict(list)
+    pending = []
+    for name, body in library.items():
+        for node in body.listing:
+            if node.op not in OPS or OPS[node.op].operator.macs:
+                pending.append(name)
+            for callee in _callees(node):
+                callers[callee].append(name)
+    costly = set(pending)
+    while pending:
+        fresh = set(callers.pop(pending.pop(), ())) - costly
+        costly |= fresh
+        pending += fresh
+    return costly
+
+
+@dataclass(slots=True)
+class _Builder:
+    stored: Mapping[str, Weight]
+    library: Mapping[str, _Body]
+    costly: set[str]
+    reader: Reader
+    problems: list[Problem]
+
+    def graph(self, body: _Body, whole: bool) -> Graph:
+        counts = {name: self._count(node, body) for name, node in body.nodes.items()}
+        read: dict[str, set[int]] = defaultdict(set)
+        sources = (positioned(s, body.nodes) for node in body.listing for s in node.sources)
+        for source in (*sources, *(source for source, _ in body.outputs)):
+            if source.index > 0:
+                read[source.node].add(source.index)
+        origins = constants.origins(body.nodes, self.stored)
+        constants.assign_roles(body.nodes, origins)
+        nodes = []
+        for node in body.listing:
+            if body.nodes[node.name] is not node:
+                nodes.append(Node(node.name, node.op, traits=Trait.EFFECT))
+                continue
+            count = counts[node.name]
+            indices = set(range(count if count is not None and count <= _SPELLED_OUTPUTS else 1))
+            indices |= {index for index in read.get(node.name, ()) if count is None or index < count}
+            nodes.append(self._node(node, body, sorted(indices | {0}), counts, origins))
+        return Graph(
+            body.name,
+            tuple(nodes),
+            inputs=(*body.arguments.values(), *inputs_of(body.nodes, body.signature)),
+            outputs=tuple(Value(source.value, declared) for source, declared in body.outputs),
+            partial=not whole,
+        )
+
+    def _count(self, node: NodeDef, body: _Body) -> int | None:
+        branches = [self.library.get(name) for name in _callees(node)]
+        if node.op.endswith("If") and branches and all(branches):
+            return max(len(branch.outputs) for branch in branches if branch)
+        return output_count(node, body.nodes)
+
+    def _fault(self, node: NodeDef, body: _Body, reason: str, rule: str = "graph.invalid-node") -> None:
+        """A fault that shows only when the node runs."""
+        idle = node.name not in body.needed
+        hint = "No output depends on it, so the runtime never gets there." if idle else None
+        message = f"{node.name} ({node.op}) {reason}."
+        self.problems.append(
+            Problem(rule, message, hint, node=node.name, severity="warning" if idle else None)
+        )
+
+    def _edges(
+        self, node: NodeDef, body: _Body, counts: Mapping[str, int | None]
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        inputs, after = [], []
+        for source in (positioned(source, body.nodes) for source in node.sources):
+            count = 1 if source.node in body.arguments else counts.get(source.node)
+            if source.control:
+                after += [] if source.node in body.arguments else [source.node]
+            elif source.index < 0 or (count is not None and source.index >= count):
+                which = f"output {source.index:,}" if source.index >= 0 else "an output without a number"
+                has = "" if count is None else f", which in TF.js has {counted(count, 'output')}"
+                self._fault(node, body, f"reads {which} of {source.node}{has}", "graph.undefined-input")
+                inputs.append("")
+                after += [source.node] if source.node in body.nodes else []
+            else:
+                inputs.append(source.value)
+        return tuple(inputs), tuple(after)
+
+    def _node(
+        self,
+        node: NodeDef,
+        body: _Body,
+        outputs: Sequence[int],
+        counts: Mapping[str, int | None],
+        origins: Mapping[str, Weight],
+    ) -> Node:
+        inputs, after = self._edges(node, body, counts)
+        traits = TRAITS.get(node.op, Trait.NONE)
+        if node.fault:
+            message = f"{node.name} {node.fault}, so TF.js cannot load the model."
+            self.problems.append(Problem("graph.invalid-node", message, node=node.name))
+        elif node.op not in OPS:
+            traits = Trait.UNKNOWN
+        elif node.settings.get("is_training") is True:
+            traits = Trait.TRAINING
+        weight = self.stored.get(node.name) if node.op == "Const" else None
+        fused = node.settings.get("fused_ops")
+        return Node(
+            node.name,
+            node.op,
+            inputs,
+            tuple(value_name(node.name, index) for index in outputs),
+            tuple(Attribute(name, value) for name, value in node.settings.items() if name[:1] != "_"),
+            (Value("value", weight.type, weight.claim(node.name, "constant")),) if weight else (),
+            after=after,
+            operator=self._operator(node, body, inputs, origins) if node.op in OPS else Operator(),
+            traits=traits,
+            fused=tuple(str(op) for op in fused if op != "BiasAdd") if isinstance(fused, tuple) else (),
+        )
+
+    def _operator(
+        self, node: NodeDef, body: _Body, inputs: Sequence[str], origins: Mapping[str, Weight]
+    ) -> Operator:
+        op = OPS[node.op]
+        if node.op == "Const":
+            weight = self.stored.get(node.name)
+            value = constants.type_of(weight, self.reader) if weight else Type()
+            return replace(op.operator, shapes=partial(constants.given, value))
+        if is_placeholder(node):
+            return replace(op.operator, shapes=partial(constants.placeholder, fed_type(node)))
+        if len(inputs) < op.required:
+            if len(node.sources) < op.required and not node.fault:
+                self._fault(node, body, f"needs {counted(op.required, 'input')}, but has {len(inputs):,}")
+            return replace(op.operator, shapes=None, macs=None)
+        if node.op in CALLS:
+            self._check_call(node, body)
+            if not self.costly.isdisjoint(_callees(node)):
+                # Which branch runs, and how often a loop does, is not known.
+                return replace(op.operator, macs=lambda *_: None)
+        self._check_control(node, body)
+        operands = {position: origins[name] for position, name in enumerate(inputs) if name in origins}
+        idle = node.name not in body.needed
+        if op.operator.shapes and (operands or idle):
+            return replace(op.operator, shapes=partial(constants.blaming, op.operator.shapes, operands, idle))
+        return op.operator
+
+    def _check_call(self, node: NodeDef, body: _Body) -> None:
+        given = len(listed_inputs(node, body.nodes))
+        for attribute, name in zip(CALLS[node.op], _callees(node), strict=True):
+            function = self.library.get(name)
+            if not name:
+                self._fault(node, body, f"names no function as its `{attribute}`")
+            elif function is None:
+                reason = (
+                    f"calls the function {name} as its `{attribute}`, but the library has no such function"
+                )
+                self._fault(node, body, reason, "graph.undefined-input")
+            elif given != len(function.arguments):
+                reason = (
+                    f"passes {counted(given, 'value')} to {name}, which takes {len(function.arguments):,}"
+                )
+                self._fault(node, body, reason)
+                return
+
+    def _check_control(self, node: NodeDef, body: _Body) -> None:
+        """TF.js drops the `^` of a control input, so an operator with a list of inputs gets one more."""
+        if node.op in _CONTROL_AS_DATA:
+            taken, use = listed_inputs(node, body.nodes), "data"
+        elif node.op == "ConcatV2":
+            taken, use = [node.sources[-1]], "the axis"
+        else:
+            return
+        if names := [source.node for source in taken if source.control and source.node in body.nodes]:
+            self.problems.append(
+                Problem(
+                    "graph.invalid-node",
+                    f"TF.js takes the control input {listed(names)} of {node.name} ({node.op}) as {use}.",
+                    "The node fails or gives another result than in TensorFlow. Remove the control input.",
+                    node=node.name,
+                    severity="warning",
+                )
+            )
+
+
+def _signature_faults(main: _Body) -> Iterator[Problem]:
+    declared = {port.source.node for port in main.signature.inputs.values()}
+    stale = sorted(declared - main.nodes.keys())
+    unfed = [name for name in sorted(main.needed - declared) if main.nodes[name].op == "Placeholder"]
+    if declared and unfed:
+        # Only one input of a Merge has to arrive, so a branch that is not taken needs no feeding.
+        branches = any(main.nodes[name].op == "Merge" for name in main.needed)
+        yield Problem(
+            "graph.undefined-input",
+            f"The outputs need {listed(unfed)} to be fed, "
+            f"but the signature lists only {listed(sorted(declared))}.",
+            f"No node is called {listed(stale)}: perhaps it was renamed." if stale else None,
+            node=unfed[0],
+            tensor=stale[0] if stale else None,
+            severity="warning" if branches and not stale else None,
+        )
+    elif stale:
+        message = f"The signature lists the input {listed(stale)}, which is no node. TF.js silently drops it."
+        yield Problem("graph.undefined-input", message, tensor=stale[0], severity="warning")
+
+
+def _weight_faults(bodies: Sequence[_Body], weights: Weights, stored: Mapping[str, Weight]) -> list[Problem]:
+    consts = [(name, body) for body in bodies for name, node in body.nodes.items() if node.op == "Const"]
+    unused = [stored[name].tensor for name in stored if stored[name].tensor.node is None]
+    spare = f"No Const reads {listed([tensor.name for tensor in unused])}: perhaps it was renamed."
+    missing = [
+        Problem(
+            "weights.missing",
+            f"The Const node {name} has no entry in the weights manifest.",
+            spare if unused else None,
+            node=name,
+            tensor=name,
+            severity=None if name in body.needed else "warning",
+        )
+        for name, body in consts
+        if name not in stored and weights.whole
+    ]
+    leftovers = [
+        Problem(
+            "weights.unused",
+            f"No Const node reads {tensor.name}, which takes {counted(tensor.nbytes, 'byte')}.",
+            file=tensor.file,
+            offset=tensor.offset,
+            tensor=tensor.name,
+        )
+        for tensor in unused
+        if weights.whole
+    ]
+    return [*folded(missing, "Const nodes"), *folded(leftovers, "weights")]
+
+
+def read_graph(root: Record, weights: Weights, whole: bool) -> tuple[list[Graph], list[Problem]]:
+    """The main graph, and after it those that it calls or that prepare it."""
+    problems: list[Problem] = []
+    topology, initializer = record(root.get("modelTopology")), record(root.get("modelInitializer"))
+    if topology.get("versions") is None:
+        message = "The modelTopology has no `versions`, without which TF.js cannot load it."
+        problems.append(Problem("file.corrupt", message, 'Add "versions": {} beside "node".'))
+    bodies = [_top_level("main", topology, read_signature(root))]
+    if initializer.get("node"):
+        bodies.append(_top_level("modelInitializer", initializer, NO_SIGNATURE))
+    stored = weights.by_name()
+    graphs: list[Graph] = []
+    # Each of the two has a library of its own.
+    for top, part in zip(tuple(bodies), (topology, initializer), strict=False):
+        definitions = items(record(part.get("library")).get("function"))
+        library = {body.name: body for body in (_function(record(d), problems) for d in definitions)}
+        _run_called([top], library)
+        bodies += library.values()
+        require_within(sum(len(body.listing) for body in bodies), MAX_NODES, "nodes")
+        with Reader() as reader:
+            builder = _Builder(stored, library, _costly(library), reader, problems)
+            graphs += (builder.graph(body, whole) for body in (top, *library.values()))
+    return graphs, [*problems, *_signature_faults(bodies[0]), *_weight_faults(bodies, weights, stored)]

@@ -1,0 +1,140 @@
+"""The nodes of a graph model as the file spells them: inputs, attributes and TensorFlow's types."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from parsers.model import Setting, unnamed
+from parsers.tfjs.document import Record, integer, items, number, record, text
+
+# TensorFlow's types by number, each with the type that TF.js computes in.
+_TYPES: dict[int, tuple[str, str | None]] = {
+    1: ("DT_FLOAT", "float32"),
+    2: ("DT_DOUBLE", "float32"),
+    3: ("DT_INT32", "int32"),
+    4: ("DT_UINT8", "int32"),
+    5: ("DT_INT16", None),
+    6: ("DT_INT8", "int32"),
+    7: ("DT_STRING", "string"),
+    8: ("DT_COMPLEX64", "complex64"),
+    9: ("DT_INT64", "int32"),
+    10: ("DT_BOOL", "bool"),
+    14: ("DT_BFLOAT16", None),
+    17: ("DT_UINT16", None),
+    18: ("DT_COMPLEX128", "complex64"),
+    19: ("DT_HALF", "float32"),
+    20: ("DT_RESOURCE", None),
+    21: ("DT_VARIANT", None),
+}
+_DTYPES = dict(_TYPES.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One input of a node."""
+
+    node: str
+    index: int = 0
+    """-1 if what follows the colon is no number."""
+    output: str = ""
+    """In a function, the name that TensorFlow gives that output."""
+    control: bool = False
+
+    @property
+    def value(self) -> str:
+        return value_name(self.node, self.index)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class NodeDef:
+    name: str
+    op: str
+    sources: tuple[Source, ...]
+    settings: dict[str, Setting]
+    fault: str | None = None
+    """Why TF.js cannot load the record."""
+
+
+def value_name(node: str, index: int) -> str:
+    return f"{node}:{index}" if index else node
+
+
+def read_source(spelled: str) -> Source:
+    control = spelled.startswith("^")
+    node, *rest = spelled[control:].split(":")
+    index = integer(rest[-1] or 0) if rest else 0
+    return Source(node, -1 if index is None else index, rest[0] if len(rest) == 2 else "", control)
+
+
+def read_node(value: Any, position: int) -> NodeDef:
+    entry = record(value)
+    name, op, inputs = text(entry.get("name")), text(entry.get("op")), entry.get("input")
+    sources = tuple(read_source(source) for source in items(inputs) if isinstance(source, str) and source)
+    fault = None
+    if not op:
+        fault = "has no `op`"
+    elif inputs and (not isinstance(inputs, list) or len(sources) != len(inputs)):
+        fault = "has an `input` that is not a list of node names"
+    settings = {
+        key: _attribute(attribute)
+        for key, attribute in record(entry.get("attr")).items()
+        if isinstance(attribute, dict) and "tensor" not in attribute
+    }
+    return NodeDef(name or unnamed(op or "node", position), op or "unknown", sources, settings, fault)
+
+
+def dtype_of(declared: Any) -> str | None:
+    return _DTYPES.get(text(_type(declared)))
+
+
+def read_shape(value: Any) -> tuple[int, ...] | None:
+    """Sizes, with -1 for an unknown one; None for an unknown rank."""
+    if not isinstance(value, dict) or value.get("unknownRank"):
+        return None
+    sizes = (integer(record(dim).get("size")) for dim in items(value.get("dim")))
+    return tuple(-1 if size is None else size for size in sizes)
+
+
+def _attribute(attribute: Record) -> Setting:
+    for kind, value in attribute.items():
+        if kind in _KINDS:
+            return _KINDS[kind](value)
+    for kind, values in record(attribute.get("list")).items():
+        if kind in _KINDS and items(values):
+            return tuple(map(_KINDS[kind], values))
+    return () if "list" in attribute else None
+
+
+def _string(value: Any) -> Setting:
+    try:
+        data = base64.b64decode(value + "==") if isinstance(value, str) else bytes(items(value))
+    except (ValueError, TypeError):
+        return None
+    return data.decode(errors="replace")
+
+
+def _float(value: Any) -> Setting:
+    found = number(value)
+    if found is None:
+        return text(value) or None
+    return found if math.isfinite(found) else str(found)
+
+
+def _type(value: Any) -> Setting:
+    code = integer(value)
+    return _TYPES[code][0] if code in _TYPES else text(value) or code
+
+
+_KINDS: dict[str, Callable[[Any], Setting]] = {
+    "s": _string,
+    "i": integer,
+    "f": _float,
+    "b": bool,
+    "type": _type,
+    "shape": read_shape,
+    "func": lambda value: text(record(value).get("name")),
+}

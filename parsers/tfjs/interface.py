@@ -1,0 +1,94 @@
+"""The inputs and outputs of a graph model: from its signature, or else from its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from parsers.model import Type, Value
+from parsers.tfjs.dims import typed
+from parsers.tfjs.document import Record, integer, record, text
+from parsers.tfjs.graphdef import NodeDef, Source, dtype_of, read_shape, read_source
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    source: Source
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """Ports by their public key."""
+
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+
+
+NO_SIGNATURE = Signature({}, {})
+
+
+def read_signature(root: Record) -> Signature:
+    override = record(root.get("userDefinedMetadata")).get("signature")
+    signature = record(root.get("signature") if override is None else override)
+
+    def ports(half: str) -> dict[str, Port]:
+        entries = {key: record(entry) for key, entry in record(signature.get(half)).items()}
+        return {
+            key: Port(
+                read_source(text(entry.get("name")) or key),
+                typed(dtype_of(entry.get("dtype")), read_shape(entry.get("tensorShape"))),
+            )
+            for key, entry in entries.items()
+        }
+
+    return Signature(ports("inputs"), ports("outputs"))
+
+
+def is_placeholder(node: NodeDef) -> bool:
+    return node.op in ("Placeholder", "PlaceholderWithDefault")
+
+
+def fed_type(node: NodeDef) -> Type:
+    """What TF.js holds a caller to, who feeds this node."""
+    if not is_placeholder(node):
+        return Type()
+    shape = node.settings.get("shape")
+    sizes = [integer(size) for size in shape] if isinstance(shape, tuple) else None
+    return typed(dtype_of(node.settings.get("dtype")), sizes)
+
+
+def inputs_of(nodes: Mapping[str, NodeDef], signature: Signature) -> tuple[Value, ...]:
+    if not signature.inputs:
+        return tuple(Value(node.name, fed_type(node)) for node in nodes.values() if is_placeholder(node))
+    inputs = {}
+    for port in signature.inputs.values():
+        if node := nodes.get(port.source.node):
+            held = fed_type(node)
+            shape = port.type.shape if held.shape is None else held.shape
+            name = port.source.value
+            inputs[name] = Value(
+                name, Type(held.dtype or port.type.dtype, shape), advisory=held.shape is None
+            )
+    return tuple(inputs.values())
+
+
+def outputs_of(nodes: Mapping[str, NodeDef], signature: Signature) -> dict[Source, Type]:
+    if signature.outputs:
+        return {port.source: port.type for port in signature.outputs.values()}
+    read = {source.node for node in nodes.values() for source in node.sources}
+    return {Source(name): Type() for name in nodes if name not in read}
+
+
+def needed_by(outputs: Iterable[Source], nodes: Mapping[str, NodeDef], signature: Signature) -> set[str]:
+    """The nodes that TF.js runs. It looks no further than a node that is fed or stored."""
+    fed = {port.source.node for port in signature.inputs.values()}
+    needed: set[str] = set()
+    pending = [source.node for source in outputs]
+    while pending:
+        name = pending.pop()
+        if name in nodes and name not in needed:
+            needed.add(name)
+            if name not in fed and nodes[name].op != "Const":
+                pending += (source.node for source in nodes[name].sources)
+    return needed

@@ -1,0 +1,163 @@
+"""A Keras configuration as TF.js reads it: layers, their settings, and their calls."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from parsers.limits import MAX_DEPTH, LimitExceeded
+from parsers.model import Attribute, Misfit, Setting, unnamed
+from parsers.tfjs.dims import Sizes, known
+from parsers.tfjs.document import MAX_INTEGER, Record, integer, items, quoted, record, text
+
+MODELS = ("Sequential", "Functional", "Model")
+_CAPITAL = re.compile(r"(?<=[a-z])[A-Z]")
+
+
+def snake(word: str) -> str:
+    """TF.js accepts `useBias` and `channelsFirst` as well as Keras's own spelling."""
+    return word if word.islower() else _CAPITAL.sub(lambda found: f"_{found[0].lower()}", word)
+
+
+def _respelled(value: Any) -> Record:
+    return {snake(key): item for key, item in record(value).items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """One output of one call of a layer."""
+
+    layer: str
+    call: int
+    output: int
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    inputs: tuple[Link, ...]
+    training: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layer:
+    name: str
+    kind: str
+    config: Mapping[str, Any]
+    calls: tuple[Call, ...]
+    members: tuple[Layer, ...]
+    """The layers of a model, the layer in a wrapper, or the cells of a recurrent layer."""
+    keras3: bool
+    fault: str | None
+
+    def walk(self) -> Iterator[Layer]:
+        yield self
+        for member in self.members:
+            yield from member.walk()
+
+    def invalid(self, reason: str) -> Misfit:
+        return Misfit("graph.invalid-node", f"{self.name} ({self.kind}) {reason}.")
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = self.config.get(key)
+        return default if value is None else value
+
+    def word(self, key: str, default: str) -> str:
+        return snake(text(self.get(key, default)))
+
+    def numbers(
+        self, key: str, count: int | None = None, default: Any = None, least: int = 1
+    ) -> tuple[int, ...]:
+        """A list of whole numbers, for which one number may stand."""
+        value = self.get(key, default)
+        found = known(
+            [integer(item) for item in (value if isinstance(value, list) else [value] * (count or 1))]
+        )
+        if (
+            found is None
+            or len(found) != (count or len(found))
+            or not all(least <= n <= MAX_INTEGER for n in found)
+        ):
+            wanted = (
+                "a whole number" if count == 1 else f"{count} whole numbers" if count else "whole numbers"
+            )
+            bound = f" from {least} up" if least >= 0 else ""
+            raise self.invalid(f"needs `{key}` to be {wanted}{bound}, but has {quoted(value)}")
+        return found
+
+    def number(self, key: str, default: int | None = None, least: int = 1) -> int:
+        return self.numbers(key, 1, default, least)[0]
+
+    @property
+    def channels_first(self) -> bool:
+        return self.word("data_format", "") == "channels_first"
+
+    @property
+    def input_shape(self) -> Sizes | None:
+        """With the batch size, where the layer declares one."""
+        shape = self.get("batch_input_shape", self.get("batch_shape"))
+        if shape is None and isinstance(self.get("input_shape"), list):
+            shape = [self.get("batch_size"), *self.get("input_shape")]
+        return tuple(map(integer, shape)) if isinstance(shape, list) else None
+
+    def attributes(self) -> tuple[Attribute, ...]:
+        settings = {} if self.kind in MODELS else self.config
+        return tuple(Attribute(k, _setting(v)) for k, v in settings.items() if k != "name" and v is not None)
+
+
+def _setting(value: Any, depth: int = 0) -> Setting:
+    if isinstance(value, list):
+        return tuple(_setting(item, depth + 1) for item in value) if depth < 3 else "..."
+    if isinstance(value, dict):
+        return text(_respelled(value).get("class_name")) or "..."
+    return value if isinstance(value, bool | int | float | str) else None
+
+
+def read_links(value: Any, depth: int = 0) -> Iterator[Link]:
+    """Every [layer, call, output] in the value. Keras nests them in several ways, in options too."""
+    parts = list(value.values()) if isinstance(value, dict) else items(value)
+    if len(parts) in (3, 4) and isinstance(value, list) and isinstance(parts[0], str):
+        call, output = integer(parts[1]), integer(parts[2])
+        if call is not None and output is not None:
+            # Keras marks a literal argument with this name.
+            yield from () if parts[0] == "_CONSTANT_VALUE" else [Link(parts[0], call, output)]
+            parts = parts[3:]
+    for part in parts if depth < 8 else ():
+        yield from read_links(part, depth + 1)
+
+
+def _call(value: Any) -> Call:
+    options = [record(link[3]) for link in items(value) if len(items(link)) > 3]
+    options.append(record(record(value).get("kwargs")))
+    return Call(tuple(read_links(value)), any(option.get("training") is True for option in options))
+
+
+def read_layer(value: Any, position: int = 0, depth: int = 0) -> Layer:
+    if depth > MAX_DEPTH:
+        raise LimitExceeded(f"Layers are nested deeper than the limit of {MAX_DEPTH}.")
+    entry = _respelled(value)
+    kind, stored = text(entry.get("class_name")), entry.get("config")
+    # In old files the configuration of a Sequential is the list of its layers.
+    config = {"layers": stored} if isinstance(stored, list) and kind == "Sequential" else _respelled(stored)
+    inbound = items(entry.get("inbound_nodes"))
+    if kind in MODELS or kind == "StackedRNNCells":
+        members = items(config.get("layers", config.get("cells")))
+    else:
+        wrapped = config.get("layer", config.get("cell"))
+        members = wrapped if isinstance(wrapped, list) else [wrapped] if isinstance(wrapped, dict) else []
+    fault = None
+    if not kind or not isinstance(stored, dict | list):
+        fault = "lacks a `class_name` or a `config`"
+    elif kind in MODELS and not members:
+        fault = "has no layers"
+    return Layer(
+        text(config.get("name")) or text(entry.get("name")) or unnamed(kind or "layer", position),
+        kind or "unknown",
+        config,
+        tuple(map(_call, inbound)),
+        tuple(read_layer(member, index, depth + 1) for index, member in enumerate(members)),
+        any(isinstance(call, dict) for call in inbound)
+        or (kind == "InputLayer" and "batch_shape" in config and not config.get("batch_input_shape")),
+        fault,
+    )

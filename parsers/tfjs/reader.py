@@ -1,0 +1,73 @@
+"""Puts a TF.js model together from its JSON, its shards and one of the two kinds of topology."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from parsers.model import Graph, Model, Problem, Runtime
+from parsers.tfjs.document import Record, quoted, read_document, record, text
+from parsers.tfjs.graph import read_graph
+from parsers.tfjs.layers import read_layers
+from parsers.tfjs.shards import read_weights
+from parsers.upload import File, Upload
+
+GRAPH, LAYERS = "graph-model", "layers-model"
+
+
+def kind_of(root: Record) -> str | None:
+    """Judged by the topology, as old files have no `format` and the loaders never read it."""
+    topology = record(root.get("modelTopology"))
+    if isinstance(topology.get("node"), list):
+        return GRAPH
+    return (
+        LAYERS if "class_name" in topology or "className" in topology or "model_config" in topology else None
+    )
+
+
+def read_model(file: File, upload: Upload) -> Model:
+    document = read_document(file)
+    root = record(document.root)
+    bare = isinstance(document.root, list)
+    weights = read_weights(document.root if bare else root.get("weightsManifest"), file, upload)
+    kind = kind_of(root)
+    graphs: list[Graph] = []
+    problems: list[Problem] = []
+    if kind:
+        graphs, problems = (read_graph if kind == GRAPH else read_layers)(root, weights, document.whole)
+    elif bare:
+        message = f"{file.path} lists weights but has no graph, so they were not checked against any layer."
+        problems = [Problem("audit.incomplete", message)]
+    else:
+        message = f"The modelTopology of {file.path} is {_described(root.get('modelTopology'))}."
+        problems = [Problem("file.corrupt", message)]
+    return Model(
+        "tfjs",
+        (file, *(shard for shard in weights.files.values() if shard != file)),
+        graphs[0] if graphs else None,
+        tuple(weight.tensor for weight in weights.entries),
+        # Whatever seems absent from a file that breaks off may have come later in it.
+        (*document.problems, *((*weights.problems, *problems) if document.whole else ())),
+        format_version=kind,
+        producer=text(root.get("convertedBy")) or text(root.get("generatedBy")) or None,
+        metadata=_metadata(root),
+        functions=tuple(graphs[1:]),
+        runtime=Runtime(lazy=kind == GRAPH),
+    )
+
+
+def _described(topology: Any) -> str:
+    if topology is None:
+        return "absent"
+    if isinstance(topology, dict):
+        return "neither a graph, with a `node` list, nor a Keras model, with a `class_name`"
+    return f"{quoted(topology)}, not an object"
+
+
+def _metadata(root: Record) -> dict[str, str]:
+    topology = record(root.get("modelTopology"))
+    entries = {
+        **record(root.get("userDefinedMetadata")),
+        **{key: root.get(key) for key in ("generatedBy", "convertedBy")},
+        **{key: topology.get(key) for key in ("keras_version", "backend")},
+    }
+    return {key: str(value) for key, value in entries.items() if isinstance(value, str | int | float)}
