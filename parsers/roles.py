@@ -27,7 +27,7 @@ _TENSORFLOW_SUFFIX = re.compile(r"(:\d+|/\.attributes/variable_value)$")
 
 def role_from_name(name: str, shape: tuple[int, ...]) -> Role:
     name = _TENSORFLOW_SUFFIX.sub("", name.lower())
-    role = next((role for role, pattern in _RULES if pattern.search(name)), "constant")
+    role: Role = next((role for role, pattern in _RULES if pattern.search(name)), "constant")
     # A vector called `weight` is a normalisation gain, and residual networks start those at zero.
     if role == "weight" and (len(shape) < 2 or _RIGHTLY_ZERO.search(name)):
         return "bias"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from parsers.limits import MAX_FILES, MAX_STRUCTURE_BYTES, MAX_TENSORS, LimitExceeded, require_within
 from parsers.model import Malformed, Model, Problem
@@ -28,7 +28,13 @@ class _Index:
 
 
 def open_index(file: File, upload: Upload) -> Model:
-    index = _read_index(file, upload)
+    try:
+        index = _read_index(file, upload)
+    except Malformed:
+        beside = upload.beside(file)
+        if shard := next((f for f in beside if _index_name(f) == file.name), None):
+            return _numbered_model(shard, upload)
+        raise
     if whole := _superseding(index, upload):
         return _whole_model(whole, index)
     return _sharded_model(index)
@@ -36,8 +42,7 @@ def open_index(file: File, upload: Upload) -> Model:
 
 def open_tensors(file: File, upload: Upload) -> Model:
     """The model that a file of tensors is, or is a shard of."""
-    beside = upload.beside(file)
-    for candidate in filter(is_index, beside):
+    for candidate in filter(is_index, upload.beside(file)):
         try:
             index = _read_index(candidate, upload)
         except (Malformed, LimitExceeded):
@@ -46,9 +51,8 @@ def open_tensors(file: File, upload: Upload) -> Model:
             return _sharded_model(index)
         if _superseding(index, upload) == file:
             return _whole_model(file, index)
-    numbered = _NUMBERED.fullmatch(file.name)
-    if numbered and int(numbered[3]) > 1:
-        return _numbered_model(file, beside)
+    if _series(file):
+        return _numbered_model(file, upload)
     return _model([file], {file: read_contents(file)}, [])
 
 
@@ -141,7 +145,9 @@ def _disagreements(index: _Index, contents: Mapping[File, Contents]) -> Iterator
                 "weights.missing",
                 f"{shard.path} lacks {len(absent):,} of the {len(index.shards[shard]):,} tensors that "
                 f"{index.file.path} places in it: {first_few(absent)}.",
-                holder and f"{absent[0]} is in {holder.path}. The index is probably from another save.",
+                f"{absent[0]} is in {holder.path}: the index is probably from another save."
+                if holder
+                else None,
                 file=shard.path,
                 tensor=absent[0],
             )
@@ -158,16 +164,26 @@ def _disagreements(index: _Index, contents: Mapping[File, Contents]) -> Iterator
             )
 
 
-def _series(file: File) -> tuple[str, ...] | None:
+def _series(file: File) -> tuple[str, int] | None:
+    """The name that a numbered shard's model would have as one file, and the count of its shards."""
     numbered = _NUMBERED.fullmatch(file.name)
-    return numbered and (numbered[1], numbered[3], numbered[4])
+    return (numbered[1] + numbered[4], int(numbered[3])) if numbered and int(numbered[3]) > 1 else None
 
 
-def _numbered_model(file: File, beside: Sequence[File]) -> Model:
+def _index_name(shard: File) -> str | None:
+    series = _series(shard)
+    return f"{series[0]}.index.json" if series else None
+
+
+def _numbered_model(file: File, upload: Upload) -> Model:
     """Shards that only their names hold together. A name is too little to fail a model on."""
-    series = _series(file)
+    series, beside = _series(file), upload.beside(file)
     shards = sorted([file, *(f for f in beside if _series(f) == series)], key=lambda f: f.path)
-    total = int(series[1]) if series else len(shards)
+    contents = {shard: _read_shard(shard) for shard in shards}
+    index = next((f for f in beside if f.name == _index_name(file)), None)
+    if index and isinstance(broken := read_part(index, _weight_map), Problem):
+        return _model([index, *shards], contents, [replace(broken, in_weights=False)])
+    total = series[1] if series else len(shards)
     unindexed = Problem(
         "audit.incomplete",
         f"{shards[0].path} is named as one of {total:,} shards, of which {len(shards):,} came. No index "
@@ -175,7 +191,7 @@ def _numbered_model(file: File, beside: Sequence[File]) -> Model:
         "Add every shard, and the .safetensors.index.json that was saved with them.",
         file=shards[0].path,
     )
-    return _model(shards, {shard: _read_shard(shard) for shard in shards}, [unindexed])
+    return _model(shards, contents, [unindexed])
 
 
 def _model(files: Sequence[File], contents: Mapping[File, Contents], problems: Sequence[Problem]) -> Model:
