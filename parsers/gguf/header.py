@@ -1,0 +1,149 @@
+"""Reads the metadata and the tensor table of one GGUF file."""
+
+from __future__ import annotations
+
+import math
+import struct
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from parsers.gguf import MAGIC
+from parsers.gguf.cursor import Cursor
+from parsers.limits import MAX_DEPTH, MAX_RANK, MAX_TENSORS, require_within
+from parsers.model import Malformed
+from parsers.upload import File
+
+_NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_UINT32, _STRING, _ARRAY = 4, 8, 9
+_MAX_ENTRIES = 100_000
+"""Metadata entries, and arrays in one array."""
+_NAME_BYTES = 1024
+_LISTED_ITEMS = 8
+"""A longer array is kept only as its length."""
+
+
+@dataclass(frozen=True, slots=True)
+class Items:
+    count: int
+
+
+Metadatum: TypeAlias = "bool | int | float | str | Items | tuple[Metadatum, ...]"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str
+    shape: tuple[int, ...]
+    """Outermost first, the reverse of the stored order."""
+    code: int
+    offset: int
+    """From the start of the data."""
+    record: int
+    """Where the entry itself is."""
+
+
+@dataclass(slots=True)
+class Header:
+    file: File
+    version: int
+    big_endian: bool
+    metadata: dict[str, Metadatum] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+    alignment: int = 32
+    end: int = 0
+    fault: Malformed | None = None
+    """What stopped the reading. All before it is kept."""
+
+    def integer(self, key: str) -> int | None:
+        value = self.metadata.get(key)
+        return value if type(value) is int else None
+
+
+def read_header(file: File) -> Header:
+    """Raises Malformed only for a file that is no GGUF of a known version."""
+    if not file.head.startswith(MAGIC):
+        raise Malformed(f"{file.path} does not start with GGUF.", 0)
+    cursor = Cursor(file)
+    cursor.skip(len(MAGIC))
+    stored = bytes(cursor.numbers("B", 4))
+    big_endian = stored[:3] == b"\0\0\0" and stored[3] != 0
+    version = int.from_bytes(stored, "big" if big_endian else "little")
+    if not 1 <= version <= 3:
+        raise Malformed(f"{file.path} is GGUF version {version:,}; the versions that exist are 1 to 3.", 4)
+    cursor.order = ">" if big_endian else "<"
+    cursor.size_code = "I" if version == 1 else "Q"
+    header = Header(file, version, big_endian)
+    try:
+        tensor_count, metadata_count = cursor.size(), cursor.size()
+        _read_metadata(cursor, metadata_count, header)
+        _read_entries(cursor, tensor_count, header)
+    except Malformed as fault:
+        header.fault = fault
+    header.end = cursor.offset
+    return header
+
+
+def _read_metadata(cursor: Cursor, count: int, header: Header) -> None:
+    for index in range(count):
+        require_within(index + 1, _MAX_ENTRIES, "metadata entries")
+        cursor.place = f"metadata entry {index + 1:,} of {count:,}"
+        key = cursor.text(_NAME_BYTES)
+        cursor.place += f" ({key[:80]!r})"
+        if key in header.metadata:
+            raise cursor.fault("repeats a key")
+        code = cursor.number("I")
+        value = header.metadata[key] = _value(cursor, code, 0)
+        if key == "general.alignment":
+            if code != _UINT32 or not isinstance(value, int) or value.bit_count() != 1:
+                raise cursor.fault(f"has the alignment {value!r}, which must be a uint32 and a power of two")
+            header.alignment = value
+
+
+def _value(cursor: Cursor, code: int, depth: int) -> Metadatum:
+    if code == _STRING:
+        return cursor.text(_NAME_BYTES)
+    if code == _ARRAY:
+        return _array(cursor, depth + 1)
+    if code not in _NUMBERS:
+        raise cursor.fault(f"has the value type {code:,}, and the types are 0 to 12")
+    number: float = cursor.number(_NUMBERS[code])
+    return number
+
+
+def _array(cursor: Cursor, depth: int) -> Metadatum:
+    require_within(depth, MAX_DEPTH, "arrays inside one another")
+    code, count = cursor.number("I"), cursor.size()
+    if code == _ARRAY:
+        cursor.need(count * 8)
+        require_within(count, _MAX_ENTRIES, "arrays in one array")
+        for _ in range(count):
+            _array(cursor, depth + 1)
+    elif code != _STRING and code not in _NUMBERS:
+        raise cursor.fault(f"has an array of type {code:,}, and the types are 0 to 12")
+    elif count <= _LISTED_ITEMS:
+        return tuple(_value(cursor, code, depth) for _ in range(count))
+    elif code == _STRING:
+        cursor.skip_texts(count)
+    else:
+        cursor.skip(count * struct.calcsize("<" + _NUMBERS[code]))
+    return Items(count)
+
+
+def _read_entries(cursor: Cursor, count: int, header: Header) -> None:
+    for index in range(count):
+        require_within(index + 1, MAX_TENSORS, "tensors")
+        record = cursor.offset
+        cursor.place = f"tensor entry {index + 1:,} of {count:,}"
+        name = cursor.text(_NAME_BYTES)
+        cursor.place += f" ({name[:80]!r})"
+        rank = cursor.number("I")
+        if rank > MAX_RANK:
+            raise cursor.fault(f"has a tensor of {rank:,} dimensions")
+        shape = cursor.numbers(cursor.size_code, rank)[::-1]
+        code, offset = cursor.number("I"), cursor.number("Q")
+        if math.prod(max(size, 1) for size in shape) >= 2**58 or offset >= 2**62:
+            raise cursor.fault(f"has the shape {list(shape)} at offset {offset:,}, which no file can hold")
+        # Past the true end of the table, padding reads as entries with no name.
+        if not name:
+            raise cursor.fault("has a tensor with no name")
+        header.entries.append(Entry(name, shape, code, offset, record))
