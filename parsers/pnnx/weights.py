@@ -1,0 +1,121 @@
+"""Places each stored tensor of a PNNX graph in its zip entry."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from parsers import zips
+from parsers.dtypes import bytes_for
+from parsers.limits import MAX_TENSORS, require_within
+from parsers.model import Checksum, Malformed, Problem, Tensor
+from parsers.pnnx.archive import Archive, open_archive
+from parsers.pnnx.call import shown
+from parsers.pnnx.text import Record, Text
+from parsers.roles import role_from_name
+from parsers.safetensors.parts import first_few
+from parsers.upload import File, Upload
+
+
+@dataclass(slots=True)
+class Weights:
+    file: File | None
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    checksums: list[Checksum] = field(default_factory=list)
+
+
+def entry_name(record: Record, key: str) -> str:
+    return f"{record.name}.{key}"
+
+
+def place_weights(graph: File, text: Text, upload: Upload) -> Weights:
+    declared = [
+        tensor for record in text.records for key in record.stored if (tensor := _declared(record, key))
+    ]
+    require_within(len(declared), MAX_TENSORS, "tensors")
+    archive = open_archive(graph, upload, {tensor.name for tensor in declared})
+    weights = Weights(archive.file, problems=[archive.problem] if archive.problem else [])
+    path = archive.file.path if archive.file else None
+    for tensor in declared:
+        record = archive.records.get(tensor.name)
+        tensor = replace(tensor, file=path, offset=record.offset if record else None)
+        if record and record.size != tensor.nbytes:
+            weights.problems.append(_misfit(tensor, record))
+        elif record and tensor.name not in weights.tensors:
+            tensor = _located(tensor, record, upload, weights)
+        weights.tensors.setdefault(tensor.name, tensor)
+    if archive.complete:
+        absent = [t for t in weights.tensors.values() if t.count and t.name not in archive.records]
+        weights.problems += _absent(absent, len(weights.tensors))
+        weights.problems += [] if text.partial else _unused(archive, weights)
+    return weights
+
+
+def _declared(record: Record, key: str) -> Tensor | None:
+    stored = record.stored[key]
+    if stored.dtype is None:
+        return None
+    shape = tuple(size for size in stored.shape or () if isinstance(size, int))
+    name = entry_name(record, key)
+    role = role_from_name(record.name if record.op == "pnnx.Attribute" else name, shape)
+    nbytes = bytes_for(stored.dtype, math.prod(shape))
+    return Tensor(name, stored.dtype, shape, nbytes, None, role=role, node=record.name)
+
+
+def _located(tensor: Tensor, record: zips.Record, upload: Upload, weights: Weights) -> Tensor:
+    try:
+        extent = zips.locate(record, upload)
+    except Malformed as error:
+        problem = Problem("file.corrupt", str(error), file=tensor.file, offset=error.offset)
+        weights.problems.append(replace(problem, node=tensor.node, tensor=tensor.name))
+        return tensor
+    if checksum := zips.checksum(record):
+        weights.checksums.append(checksum)
+    return replace(tensor, data=(extent,))
+
+
+def _misfit(tensor: Tensor, record: zips.Record) -> Problem:
+    return Problem(
+        "weights.size-mismatch",
+        f"{tensor.name}, {tensor.dtype} of shape {shown(tensor.shape)}, needs {tensor.nbytes:,} bytes, "
+        f"but its entry in {tensor.file} has {record.size:,}.",
+        file=tensor.file,
+        offset=record.offset,
+        node=tensor.node,
+        tensor=tensor.name,
+        expected_bytes=tensor.nbytes,
+        actual_bytes=record.size,
+    )
+
+
+def _absent(absent: Sequence[Tensor], total: int) -> list[Problem]:
+    if not absent:
+        return []
+    first = absent[0]
+    return [
+        Problem(
+            "weights.missing",
+            f"{first.file} has no entry for {len(absent):,} of the graph's {total:,} tensors: "
+            f"{first_few([tensor.name for tensor in absent])}.",
+            "The zip is probably that of another model." if len(absent) == total > 1 else None,
+            file=first.file,
+            node=first.node,
+            tensor=first.name,
+            expected_bytes=first.nbytes,
+            actual_bytes=0,
+        )
+    ]
+
+
+def _unused(archive: Archive, weights: Weights) -> list[Problem]:
+    unused = [r for r in archive.records.values() if r.size and r.name not in weights.tensors]
+    if not unused:
+        return []
+    first = unused[0]
+    message = (
+        f"{first.file.path} holds {sum(record.size for record in unused):,} bytes that no operator reads: "
+        f"{first_few([record.name for record in unused])}."
+    )
+    return [Problem("weights.unused", message, file=first.file.path, offset=first.offset, tensor=first.name)]
