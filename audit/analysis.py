@@ -48,13 +48,15 @@ def _analyse(
     graphs: bool,
     progress: Progress | None,
 ) -> Analysis:
-    scanned = scan(model, hashes, progress)
+    diagnosis = causes.diagnose(model)
+    scanned = scan(model, hashes, diagnosis.garbled, progress)
     flows = [trace(graph) for graph in (model.graph, *model.functions) if graph]
     shapes = carry(model, flows, input_shapes)
     # A weight that the parser found at odds with its own layer cannot fit the layer's input either.
     faulty = {problem.node for problem in model.problems if problem.rule == "weights.shape-mismatch"}
     problems = [
-        *causes.explain([*model.problems, *scanned.problems], model),
+        *diagnosis.problems,
+        *scanned.problems,
         *graph_rules.check(model, flows),
         *(
             problem

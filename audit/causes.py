@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from functools import cache
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from audit.findings import MAX_PER_RULE
 from parsers.impostors import DOWNLOAD_AGAIN, server_reply
 from parsers.model import Model, Problem, Tensor
 from parsers.upload import File
@@ -54,10 +55,13 @@ def _written_twice(file: File) -> str | None:
     return f"The two halves of {file.path} are equal: it was written twice, as by appending. Write it anew."
 
 
-def _proved(file: File, surplus: int | None) -> str | None:
+def _garbling(file: File, problem: Problem) -> str | None:
     if reply := server_reply(file.head):
         return f"{file.path} is {reply}. {DOWNLOAD_AGAIN}"
-    return _written_twice(file) or line_end_change(file, surplus)
+    expected, actual = problem.expected_bytes, problem.actual_bytes
+    if problem.tensor is None and expected is not None and actual is not None:
+        return line_end_change(file, actual - expected)
+    return line_end_change(file)
 
 
 def float_width(data: bytes) -> int | None:
@@ -118,29 +122,34 @@ def _padding(problem: Problem, file: File) -> str | None:
     return None
 
 
-def explain(problems: Iterable[Problem], model: Model) -> Iterator[Problem]:
-    """The problems, with hints. A cause that the bytes prove displaces the parser's own guess."""
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    problems: list[Problem]
+    garbled: set[str]
+    """Files in which nothing is where it should be. Each has one error, and is not measured."""
+
+
+def diagnose(model: Model) -> Diagnosis:
+    """The parser's problems, with hints. A cause that the bytes prove displaces the parser's own guess."""
     files = {file.path: file for file in model.files}
     tensors = {tensor.name: tensor for tensor in model.tensors}
-    proved = cache(_proved)
-    examined = 0
-    for problem in problems:
+    found = Diagnosis([], set())
+    looks: Counter[str] = Counter()
+    for problem in model.problems:
         file = files.get(problem.file or "")
-        # Each look reads megabytes, and a model can have thousands of such problems.
-        if (
-            file
-            and problem.rule in ("weights.size-mismatch", "file.corrupt")
-            and (examined := examined + 1) <= 20
-        ):
-            expected, actual = problem.expected_bytes, problem.actual_bytes
-            whole = problem.tensor is None and expected is not None and actual is not None
+        if file is None or problem.rule not in ("weights.size-mismatch", "file.corrupt"):
+            found.problems.append(problem)
+            continue
+        looks[file.path] += 1
+        if file.path in found.garbled:
+            continue
+        hint = problem.hint
+        if looks[file.path] == 1:
+            if garbling := _garbling(file, problem):
+                found.garbled.add(file.path)
+            hint = garbling or _written_twice(file) or hint
+        if not hint and looks[file.path] <= MAX_PER_RULE:
             concerned = [tensors[problem.tensor]] if problem.tensor in tensors else model.tensors
-            hint = (
-                proved(file, (actual or 0) - (expected or 0) if whole else None)
-                or problem.hint
-                or _precision(problem, file, concerned)
-                or _cut(problem, file)
-                or _padding(problem, file)
-            )
-            problem = replace(problem, hint=hint)
-        yield problem
+            hint = _precision(problem, file, concerned) or _cut(problem, file) or _padding(problem, file)
+        found.problems.append(replace(problem, hint=hint))
+    return found

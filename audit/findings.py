@@ -81,6 +81,7 @@ def empty_summary() -> Summary:
         parameters=None,
         weight_bytes=None,
         ops={},
+        function_ops={},
         runtime_ops=None,
         macs=None,
         inputs=[],

@@ -31,6 +31,8 @@ class Summary(TypedDict):
     parameters: int | None
     weight_bytes: int | None
     ops: dict[str, int]
+    function_ops: dict[str, int]
+    """Operators in the bodies of functions, each body counted once."""
     runtime_ops: dict[str, int] | None
     macs: int | None
     inputs: list[Port]

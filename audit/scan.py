@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -70,8 +70,10 @@ def _crc_problem(checksum: Checksum, model: Model) -> Problem | None:
     )
 
 
-def scan(model: Model, hashes: Mapping[str, str], progress: Progress | None = None) -> Scan:
-    """`hashes` holds the SHA-256 of files for which it is already known, by path."""
+def scan(
+    model: Model, hashes: Mapping[str, str], skipped: Container[str | None], progress: Progress | None
+) -> Scan:
+    """By path, `hashes` holds the SHA-256s that are known, and `skipped` the files not to be measured."""
     total, done = sum(tensor.nbytes for tensor in model.tensors if tensor.data is not None), 0
 
     def advance(length: int) -> None:
@@ -86,8 +88,8 @@ def scan(model: Model, hashes: Mapping[str, str], progress: Progress | None = No
         pending = {f: hasher.submit(_sha256, f, abandoned) for f in files if f.path not in hashes}
         try:
             scanner = Scanner(reader, advance)
-            figures = {tensor: scanner.measure(tensor) for tensor in model.tensors}
-            problems = [p for checksum in model.checksums if (p := _crc_problem(checksum, model))]
+            figures = {t: Figures() if t.file in skipped else scanner.measure(t) for t in model.tensors}
+            problems = [p for c in model.checksums if c.file not in skipped and (p := _crc_problem(c, model))]
             entries = [
                 FileEntry(
                     path=file.path,

@@ -178,6 +178,8 @@ def _refusals(graph: Graph | None, input_shapes: InputShapes) -> Iterator[tuple[
 
 
 def carry(model: Model, flows: Sequence[Flow], input_shapes: InputShapes) -> Shapes:
+    if model.fed_shape:
+        input_shapes = {name: model.fed_shape(name, shape) for name, shape in input_shapes.items()}
     refused = dict(_refusals(model.graph, input_shapes))
     accepted = {name: shape for name, shape in input_shapes.items() if name not in refused}
     inputs = model.graph.inputs if model.graph else ()

@@ -82,6 +82,8 @@ def summarise(model: Model, shapes: Shapes, tensors: list[TensorEntry]) -> Summa
         summary["macs"] = shapes.total(graph)
         summary["inputs"] = _ports(graph.inputs, shapes.types[graph])
         summary["outputs"] = _ports(graph.outputs, shapes.types[graph])
+    bodies = (inner for function in model.functions for inner in function.walk())
+    summary["function_ops"] = dict(_counted(bodies).most_common())
     if model.runtime_graph:
         summary["runtime_ops"] = dict(_counted([model.runtime_graph]).most_common())
     return summary

@@ -17,7 +17,7 @@ from pathlib import Path
 from parsers import zips
 from parsers.limits import EXPANSION_ALLOWANCE, MAX_EXPANSION, MAX_FILES, LimitExceeded, require_within
 from parsers.model import Malformed, Problem
-from parsers.upload import File, Upload, is_litter, leads_out
+from parsers.upload import HEAD_BYTES, File, Upload, is_litter, leads_out
 
 _CHUNK = 2**20
 _COMPRESSIONS: dict[bytes, Callable[[Path], BufferedIOBase]] = {
@@ -109,7 +109,7 @@ class _Unpacker:
                 self._write(name, zips.chunks(record))
 
     def _tar(self, stream: BufferedIOBase) -> None:
-        with tarfile.open(fileobj=stream, mode="r|", errors="replace", bufsize=64 * 1024) as tar:
+        with tarfile.open(fileobj=stream, mode="r|", errors="replace") as tar:
             for member in tar:
                 if member.issym():
                     self._link(member.name, posixpath.join(posixpath.dirname(member.name), member.linkname))
@@ -155,7 +155,9 @@ class _Unpacker:
 
 
 def _chunks(read: Callable[[int], bytes]) -> Iterator[bytes]:
-    return iter(partial(read, _CHUNK), b"")
+    # A read that fails gives nothing, so the head, which tells the format, is read by itself.
+    yield read(HEAD_BYTES)
+    yield from iter(partial(read, _CHUNK), b"")
 
 
 def unpack(archive: File, upload: Upload) -> Unpacked:

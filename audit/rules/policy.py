@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -80,7 +81,7 @@ def check(model: Description, policy: Policy, baseline: Description | None) -> I
     yield from _limits(model, policy)
     if policy.allowed_dtypes is not None:
         yield from _dtypes(model, policy.allowed_dtypes)
-    for op, count in model["summary"]["ops"].items():
+    for op, count in (Counter(model["summary"]["ops"]) + Counter(model["summary"]["function_ops"])).items():
         if any(fnmatchcase(op, pattern) for pattern in policy.denied_ops):
             message = f"The model has {count_of(count, f'{op} node')}, and the policy denies that operator."
             yield finding("policy.denied-op", message, node=op)

@@ -56,19 +56,17 @@ def _values(tensor: Tensor, figures: Figures) -> Iterator[Problem]:
 
 
 def _duplicates(measured: Mapping[Tensor, Figures]) -> Iterator[Problem]:
-    groups: dict[str, list[Tensor]] = {}
+    groups: dict[str, dict[object, Tensor]] = {}
     for tensor, figures in measured.items():
         if figures.fingerprint and tensor.nbytes >= _DUPLICATE_BYTES and figures.min != figures.max:
-            groups.setdefault(figures.fingerprint, []).append(tensor)
-    for first, *others in groups.values():
-        # Views of one storage in different shapes are equal, and stored once.
-        if copies := list(
-            {t.data: t for t in others if t.data != first.data or isinstance(t.data, bytes)}.values()
-        ):
+            # Views of one storage in different shapes are equal, and stored once.
+            place = tensor if isinstance(tensor.data, bytes) else tensor.data
+            groups.setdefault(figures.fingerprint, {}).setdefault(place, tensor)
+    for first, *copies in map(dict.values, groups.values()):
+        if copies:
             names, spare = listed([t.name for t in copies]), size_text(sum(t.nbytes for t in copies))
-            yield _at(
-                first, "weights.duplicate", f"{first.name} is stored again as {names}, at a cost of {spare}."
-            )
+            message = f"{first.name} is stored again as {names}, at a cost of {spare}."
+            yield _at(first, "weights.duplicate", message)
 
 
 def check(measured: Mapping[Tensor, Figures]) -> Iterator[Problem]:
