@@ -9,6 +9,8 @@ import click
 
 _COMMANDS = {
     "check": "cli.check:check",
+    "upload": "cli.upload:upload",
+    "diff": "cli.compare:diff",
     "eval": "cli.evaluate:evaluate",
     "rules": "cli.rules:rules",
     "serve": "cli.server:serve",
@@ -33,10 +35,29 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="weighbridge", prog_name="weighbridge")
 def weighbridge() -> None:
-    """Audit model files before they ship."""
+    """Audit model files before they ship.
+
+    \b
+    Examples:
+      weighbridge check model.onnx
+      weighbridge upload net.param --model detector
+      weighbridge serve --demo
+
+    \b
+    Shell completion (or zsh_source, fish_source):
+      eval "$(_WEIGHBRIDGE_COMPLETE=bash_source weighbridge)"
+    """
 
 
 def main() -> None:
     # The scan's dot products are too short to gain from threads, and starting them takes time.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    weighbridge()
+    try:
+        status = weighbridge(standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except click.Abort:
+        # click's own status for an interrupt is 1, which here means a model that fails.
+        status = 130
+    raise SystemExit(status)

@@ -91,4 +91,10 @@ output_files = click.option(
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Write the report to a file too, in the form that --format or its extension names. May be repeated.",
 )
+server_url = click.option(
+    "--url",
+    envvar="WEIGHBRIDGE_URL",
+    show_envvar=True,
+    help="The server. The token is read from WEIGHBRIDGE_TOKEN.",
+)
 show_all = click.option("--all", "everything", is_flag=True, help="Fold nothing away in text output.")

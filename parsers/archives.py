@@ -55,10 +55,7 @@ class _Unpacker:
         self._links: dict[str, str] = {}
         self._entries = 0
         self._bytes = 0
-        outermost = archive
-        while outermost.archive:
-            outermost = outermost.archive
-        self._byte_limit = EXPANSION_ALLOWANCE + MAX_EXPANSION * outermost.size
+        self._byte_limit = EXPANSION_ALLOWANCE + MAX_EXPANSION * archive.outermost.size
 
     def _charge(self, length: int) -> None:
         self._bytes += length

@@ -160,17 +160,20 @@ def _is_named(file: File, entry: str) -> bool:
     return file.path == entry or (file.archive is not None and file.path == f"{file.archive.path}/{entry}")
 
 
+def named_by(entry: str, models: Sequence[Model]) -> list[Model]:
+    """The models whose main file is `entry`, or failing that, those that have such a file."""
+    entry = entry.removeprefix("./")
+    chosen = [model for model in models if _is_named(model.files[0], entry)]
+    return chosen or [model for model in models if any(_is_named(file, entry) for file in model.files)]
+
+
 def choose_model(upload: Upload, entry: str | None) -> Model:
     """The one model of an upload, or the one that `entry` names."""
     search = Search()
     models = list(search.models(upload, upload))
     nothing = not models
     models += search.failures()
-    chosen = models
-    if entry is not None and not nothing:
-        entry = entry.removeprefix("./")
-        chosen = [m for m in models if _is_named(m.files[0], entry)]
-        chosen = chosen or [m for m in models if any(_is_named(file, entry) for file in m.files)]
+    chosen = models if entry is None or nothing else named_by(entry, models)
     if len(chosen) == 1:
         return chosen[0]
     entries = tuple(model.files[0] for model in chosen or models)

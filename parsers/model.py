@@ -307,7 +307,7 @@ class Model:
     """The main graph after the runtime's load-time rewrites, for formats that have any."""
     infer: Callable[[InputShapes], Inferred] | None = None
     fed_shape: Callable[[str, tuple[int, ...]], tuple[int, ...]] | None = None
-    """From an input's name and the shape that a user gives for it, to that shape in the format's terms."""
+    """From an input's name and the shape that a user gives it, to that shape in the format's terms."""
     checksums: tuple[Checksum, ...] = ()
 
     def graphs(self) -> Iterator[Graph]:

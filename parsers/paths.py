@@ -61,7 +61,4 @@ def find_models(paths: Sequence[Path]) -> Iterator[tuple[Path, Model]]:
             companions = [file for file in candidates if file in named]
             yield from ((root, model) for model in search.owners(uploads[root], companions))
         for model in search.failures():
-            first = model.files[0] if model.files else None
-            while first and first.archive:
-                first = first.archive
-            yield (roots[first] if first else paths[0]), model
+            yield (roots[model.files[0].outermost] if model.files else paths[0]), model

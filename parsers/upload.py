@@ -43,6 +43,11 @@ class File:
     def folder(self) -> str:
         return posixpath.dirname(self.path)
 
+    @property
+    def outermost(self) -> File:
+        """Itself, or the archive in which it came."""
+        return self.archive.outermost if self.archive else self
+
     def open(self) -> BinaryIO:
         return self.local.open("rb")
 

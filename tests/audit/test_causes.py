@@ -100,4 +100,5 @@ def test_a_random_cut_gets_no_invented_cause(tmp_path, which):
     data, rng = path.read_bytes(), random.Random(0)
     for length in (n for n in rng.sample(range(1000, len(data) - 200), 60) if n % 4096):
         path.write_bytes(data[:length])
-        assert not [cause for cause in CAUSES if cause in hint(tmp_path)], length
+        given = hint(tmp_path)
+        assert not [cause for cause in CAUSES if cause in given], length

@@ -1,0 +1,98 @@
+"""Talks to a Weighbridge server, and keeps trying while it is down."""
+
+from __future__ import annotations
+
+import os
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import click
+import httpx
+
+from audit.exports.plain import printable
+from audit.version import VERSION
+from cli.options import NoVerdict
+
+_FIRST_CONTACT_SECONDS = 30
+"""A server that has never answered is more likely misnamed than restarting."""
+_LONGEST_PAUSE = 5.0
+_PASSING = (408, 429, 502, 503, 504)
+_REFUSALS = {401: "The token is not valid. Check WEIGHBRIDGE_TOKEN.", 403: "The token's scope is too narrow."}
+
+
+def _reason(response: httpx.Response) -> str:
+    if response.is_redirect:
+        return f"It redirects to {response.headers.get('Location')}. Give that address instead."
+    try:
+        return str(response.json()["detail"])
+    except (ValueError, KeyError, TypeError):
+        return _REFUSALS.get(response.status_code, f"{response.reason_phrase}.")
+
+
+class Server:
+    """`patience` is how many seconds one request keeps being tried."""
+
+    def __init__(self, url: str | None, patience: float) -> None:
+        token = os.environ.get("WEIGHBRIDGE_TOKEN", "").strip()
+        if not url or not token:
+            raise NoVerdict("Set WEIGHBRIDGE_URL and WEIGHBRIDGE_TOKEN to the server's address and a token.")
+        if not token.isascii() or not token.isprintable():
+            raise NoVerdict("WEIGHBRIDGE_TOKEN holds characters that no token has.")
+        try:
+            base = httpx.URL(url.strip().rstrip("/").removesuffix("/api/v1") + "/api/v1/")
+        except httpx.InvalidURL as error:
+            raise NoVerdict(f"The server's address is not valid: {error}.") from None
+        if base.scheme not in ("http", "https") or not base.host:
+            raise NoVerdict("The server's address must start with http:// or https://.")
+        self._place = base.netloc.decode()
+        self._patience = patience
+        self._has_answered = False
+        headers = {"Authorization": f"Bearer {token}", "User-Agent": f"weighbridge/{VERSION}"}
+        self._http = httpx.Client(base_url=base, headers=headers, timeout=httpx.Timeout(120, connect=10))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def request(
+        self,
+        method: str,
+        route: str,
+        *,
+        body: Callable[[], bytes | Iterator[bytes]] | None = None,
+        allow: int | None = None,
+        **arguments: Any,
+    ) -> httpx.Response:
+        """The request must be safe to repeat. `body` starts the content anew; `allow` is no failure."""
+        first_failure, pause = None, 0.25
+        while True:
+            try:
+                response = self._http.request(method, route, content=body() if body else None, **arguments)
+            except httpx.RequestError as error:
+                trouble = f"{str(error).rstrip('.') or type(error).__name__}."
+            else:
+                self._has_answered = True
+                if response.is_success or response.status_code == allow:
+                    return response
+                trouble = f"HTTP {response.status_code}: {_reason(response)}"
+                if response.status_code not in _PASSING:
+                    raise NoVerdict(f"{self._place} refused the request. {trouble}")
+            if first_failure is None:
+                first_failure = time.monotonic()
+                click.echo(printable(f"{self._place}: {trouble} Trying again."), err=True)
+            patience = self._patience if self._has_answered else min(self._patience, _FIRST_CONTACT_SECONDS)
+            left = first_failure + patience - time.monotonic()
+            if left <= 0:
+                raise NoVerdict(f"{self._place} could not be reached for {patience:g} s. {trouble}")
+            time.sleep(min(pause * random.uniform(0.5, 1), left))
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def json(self, method: str, route: str, **arguments: Any) -> Any:
+        try:
+            return self.request(method, route, **arguments).json()
+        except ValueError:
+            raise NoVerdict(f"{self._place} does not answer like a Weighbridge server.") from None
