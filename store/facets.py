@@ -1,0 +1,30 @@
+"""The search index: which audits have a rule, an operator, an element type or a file."""
+
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import ColumnElement, and_
+from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
+
+from store.database import insert
+from store.tables import Facet, FacetKind
+
+# An operator's name can be of any length, and an index entry of PostgreSQL cannot.
+_INDEXED_LENGTH = 256
+
+
+def add_facets(session: Session, audit_id: int, facets: Mapping[FacetKind, Iterable[str]]) -> None:
+    rows = [
+        {"kind": kind, "value": value, "audit_id": audit_id}
+        for kind, values in facets.items()
+        for value in {value[:_INDEXED_LENGTH] for value in values}
+    ]
+    if rows:
+        session.execute(insert(session, Facet).on_conflict_do_nothing(), rows)
+
+
+def facet_join(
+    audit_id: InstrumentedAttribute[int] | InstrumentedAttribute[int | None], kind: FacetKind, value: str
+) -> tuple[type[Facet], ColumnElement[bool]]:
+    """The arguments of a join that keeps only the audits with this facet."""
+    facet = aliased(Facet)
+    return facet, and_(facet.audit_id == audit_id, facet.kind == kind, facet.value == value[:_INDEXED_LENGTH])

@@ -1,0 +1,25 @@
+"""Puts audits into a store without a worker."""
+
+import hashlib
+
+from audit.findings import failed_analysis
+from audit.judgement import judge
+from store import analyses, files, leases
+from store.results import save_result
+from store.submissions import Content, Submission, submit
+
+
+def add_audit(session, model="m", **fields):
+    sha256 = hashlib.sha256(model.encode()).hexdigest()
+    files.touch(session, {sha256: 1})
+    return submit(session, Submission(model, {"net.bin": Content(sha256, 1)}, **fields))
+
+
+def add_result(session, model="m", verdict="pass", summary=None, **fields):
+    add_audit(session, model, **fields)
+    audit = leases.end(session, leases.claim_next(session, 30))
+    analysis = failed_analysis([], "file.corrupt", "Broken.")
+    analysis["summary"] |= summary or {"ops": {"Conv": 1}}
+    analysis_id = analyses.save_analysis(session, analyses.pack_analysis(analysis, None))
+    save_result(session, audit, judge(analysis) | {"verdict": verdict}, analysis_id, reused=False)
+    return audit
