@@ -1,0 +1,176 @@
+"""The audit task: claim, analyse in the sandbox or reuse, judge, and write the result in one transaction."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import structlog
+from sqlalchemy.exc import SQLAlchemyError
+
+from audit.findings import failed_analysis
+from audit.judgement import judge
+from audit.policy import DEFAULT_POLICY, Policy, PolicyError, parse_policy
+from audit.report import Analysis, FileEntry, Report
+from store import analyses, leases
+from store.audits import get_audit
+from store.columns import now
+from store.errors import NotFound
+from store.files import files_of
+from store.leases import MAX_ATTEMPTS, Claim, LeaseLost
+from store.results import load_report, save_result
+from store.tables import Audit, AuditFile
+from store.waivers import waivers_for
+from workers.broker import WEBHOOKS
+from workers.context import Context
+from workers.events import announce
+from workers.sandbox import Cancelled, OutOfMemory, OutOfTime, Sandbox, SandboxFailed
+
+log = structlog.get_logger()
+
+
+def run_next_audit(context: Context, sandbox: Sandbox) -> bool:
+    """False if none was due."""
+    with context.database.write() as session:
+        claim = leases.claim_next(session, context.settings.lease_seconds)
+    if claim is None:
+        return False
+    with structlog.contextvars.bound_contextvars(audit_id=claim.audit_id, attempt=claim.attempt):
+        try:
+            _attempt(context, sandbox, claim)
+        except LeaseLost:
+            log.warning("The audit was taken over or deleted, so this attempt is dropped")
+    return True
+
+
+def _attempt(context: Context, sandbox: Sandbox, claim: Claim) -> None:
+    if claim.attempt > MAX_ATTEMPTS:
+        _fail(context, claim, "Its worker stopped responding.")
+        return
+    try:
+        with _keeping_lease(context, claim) as lost:
+            _audit(context, sandbox, claim, lambda: lost.is_set() or context.stopping.is_set())
+    except Cancelled:
+        with context.database.write() as session:
+            leases.give_back(session, claim)
+    except (LeaseLost, NotFound):
+        raise LeaseLost from None
+    except (SandboxFailed, PolicyError) as error:
+        log.error("The attempt failed", error=str(error))
+        _fail(context, claim, str(error))
+    except Exception as error:
+        log.exception("The attempt failed")
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+        _fail(context, claim, f"The worker failed: {reason}.")
+
+
+@contextmanager
+def _keeping_lease(context: Context, claim: Claim) -> Iterator[threading.Event]:
+    """Gives an event that is set if the lease is lost."""
+    done, lost = threading.Event(), threading.Event()
+    seconds = context.settings.lease_seconds
+
+    def renew() -> None:
+        while not (done.wait(seconds / 3) or lost.is_set()):
+            try:
+                with context.database.write() as session:
+                    leases.renew(session, claim, seconds)
+            except LeaseLost:
+                lost.set()
+            except SQLAlchemyError as error:
+                log.warning("The lease was not renewed", audit_id=claim.audit_id, error=str(error))
+
+    threading.Thread(target=renew, name="lease", daemon=True).start()
+    try:
+        yield lost
+    finally:
+        done.set()
+
+
+def _audit(context: Context, sandbox: Sandbox, claim: Claim, cancelled: Callable[[], bool]) -> None:
+    with context.database.read() as session:
+        audit = get_audit(session, claim.audit_id)
+        files = files_of(session, audit.id)
+        key = analyses.analysis_key(
+            {file.path: file.sha256 for file in files}, audit.entry, audit.input_shapes
+        )
+        stored = analyses.find_analysis(session, key)
+        known = None if stored is None else analyses.load_analysis(session, stored)
+
+    analysis, reusable = (known, True) if known else _analyse(context, sandbox, audit, files, cancelled)
+    report = _judge(context, audit.id, analysis)
+    rows = stored or analyses.pack_analysis(analysis, key if reusable else None)
+
+    with context.database.write() as session:
+        audit = leases.end(session, claim)
+        analysis_id = rows if isinstance(rows, int) else analyses.save_analysis(session, rows)
+        save_result(session, audit, report, analysis_id, reused=stored is not None)
+        endpoints = announce(session, context.settings, audit, report["findings"])
+    _spread_ending(context, audit, endpoints)
+
+
+def _analyse(
+    context: Context,
+    sandbox: Sandbox,
+    audit: Audit,
+    files: Sequence[AuditFile],
+    cancelled: Callable[[], bool],
+) -> tuple[Analysis, bool]:
+    """The analysis, and whether another audit may reuse it."""
+    hashes = {file.path: file.sha256 for file in files}
+    arguments = {"entry": audit.entry, "input_shapes": audit.input_shapes, "hashes": hashes}
+    try:
+        return sandbox.run("analyse", hashes, arguments, cancelled), True
+    except OutOfTime:
+        message = f"The audit took longer than the limit of {context.settings.audit_seconds:g} seconds."
+        setting = "WEIGHBRIDGE_AUDIT_SECONDS"
+    except OutOfMemory:
+        message = (
+            f"The audit needed more memory than the limit of {context.settings.audit_memory_bytes:,} bytes."
+        )
+        setting = "WEIGHBRIDGE_AUDIT_MEMORY_BYTES"
+    entries = [
+        FileEntry(path=file.path, bytes=file.bytes, sha256=file.sha256, archive=None) for file in files
+    ]
+    hint = f"If the model is sound, raise {setting} on the workers and upload it again."
+    return failed_analysis(entries, "file.limit", message, hint), False
+
+
+def _judge(context: Context, audit_id: int, analysis: Analysis) -> Report:
+    with context.database.read() as session:
+        audit = get_audit(session, audit_id)
+        waivers = waivers_for(session, audit.model_id)
+        before = session.get(Audit, audit.baseline_id) if audit.baseline_id else None
+        baseline = load_report(session, before) if before and before.analysis_id else None
+    return judge(
+        analysis,
+        _policy(audit),
+        baseline=baseline,
+        baseline_name=audit.baseline_name if baseline else None,
+        waivers=waivers,
+        today=now().date(),
+    )
+
+
+def _policy(audit: Audit) -> Policy:
+    """A stored policy wins, so that CI cannot loosen what an administrator has set."""
+    if audit.model.policy is not None:
+        return parse_policy(audit.model.policy, "stored")
+    if audit.uploaded_policy is not None:
+        return parse_policy(audit.uploaded_policy, "uploaded")
+    return DEFAULT_POLICY
+
+
+def _fail(context: Context, claim: Claim, error: str) -> None:
+    with context.database.write() as session:
+        if claim.attempt < MAX_ATTEMPTS:
+            leases.retry_later(session, claim, error)
+            return
+        audit = leases.end(session, claim, error=error)
+        endpoints = announce(session, context.settings, audit, [])
+    _spread_ending(context, audit, endpoints)
+
+
+def _spread_ending(context: Context, audit: Audit, endpoints: int) -> None:
+    context.ended.ring()
+    context.broker.nudge(WEBHOOKS, endpoints)
+    log.info("Audit ended", model=audit.model.name, status=audit.status, verdict=audit.verdict)

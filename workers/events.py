@@ -1,0 +1,90 @@
+"""Which webhook events the end of an audit raises, and their bodies."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy.orm import Session
+
+from audit.judgement import has_invalid_size
+from audit.report import Finding
+from store.audits import previous_verdict
+from store.columns import now
+from store.deliveries import add_delivery
+from store.settings import Settings
+from store.shared_values import public_url
+from store.tables import Audit, Event
+from store.webhooks import webhooks_for_model
+
+MAX_BODY_BYTES = 20_000
+MAX_FINDINGS = 10
+_MAX_TEXT_BYTES = 1000
+
+
+def audit_url(base_url: str, audit_id: int) -> str:
+    return f"{base_url}/audits/{audit_id}"
+
+
+def announce(session: Session, settings: Settings, audit: Audit, findings: Sequence[Finding]) -> int:
+    """Adds the deliveries to the result's transaction, and says to how many endpoints."""
+    webhooks = webhooks_for_model(session, audit.model.name)
+    if not webhooks:
+        return 0
+    data = {
+        "audit_id": audit.id,
+        "model": audit.model.name,
+        "version": audit.version,
+        "status": audit.status,
+        "verdict": audit.verdict,
+        "url": audit_url(public_url(session, settings), audit.id),
+        "commit": audit.commit,
+        "branch": audit.branch,
+        "ci_url": audit.ci_url,
+        "pull_request": audit.pull_request,
+        "error": audit.error,
+    }
+    told = set()
+    for event, shown in _events(session, audit, findings).items():
+        body = event_body(event, data, shown)
+        for webhook in webhooks:
+            if event in webhook.events:
+                add_delivery(session, webhook, event, body, audit.id)
+                told.add(webhook.id)
+    return len(told)
+
+
+def event_body(event: str, data: Mapping[str, object], findings: Sequence[Finding]) -> str:
+    """JSON of under MAX_BODY_BYTES, with as many of the first findings as fit."""
+    timestamp = now().isoformat().replace("+00:00", "Z")
+    shown = [_shortened(finding) for finding in findings[:MAX_FINDINGS]]
+    while True:
+        content = {**_shortened(data), "findings_total": len(findings), "findings": shown}
+        body = json.dumps({"type": event, "timestamp": timestamp, "data": content}, separators=(",", ":"))
+        if len(body) < MAX_BODY_BYTES or not shown:
+            return body
+        shown.pop()
+
+
+def _events(session: Session, audit: Audit, findings: Sequence[Finding]) -> dict[Event, Sequence[Finding]]:
+    if audit.status == "errored":
+        return {"audit.errored": []}
+    events: dict[Event, Sequence[Finding]] = {}
+    if sizes := [finding for finding in findings if has_invalid_size(finding)]:
+        events["weights.invalid_size"] = sizes
+    if audit.verdict == "fail":
+        events["gate.failed"] = findings
+    elif previous_verdict(session, audit) == "fail":
+        events["gate.recovered"] = findings
+    events["audit.completed"] = findings
+    return events
+
+
+def _shortened(fields: Mapping[str, object]) -> dict[str, object]:
+    return {name: _cut(value) if isinstance(value, str) else value for name, value in fields.items()}
+
+
+def _cut(text: str) -> str:
+    """Measured as JSON, in which one character can take twelve bytes."""
+    kept = text[:_MAX_TEXT_BYTES]
+    while len(json.dumps(kept)) > _MAX_TEXT_BYTES + 2:
+        kept = kept[: len(kept) * 3 // 4]
+    return text if kept == text else f"{kept}…"

@@ -1,0 +1,137 @@
+"""The warm, single-threaded process that forks a sandbox for each job, and what runs in that sandbox.
+
+A job arrives on standard input as two sockets. The first is the sandbox's: it sends one byte once it runs,
+reads a JSON request and writes a JSON answer. The second is the leash: when the worker lets go of it, the
+sandbox is killed if it still lives, and its exit code is sent back. Standard input ends when the worker is
+gone, and this process then ends too.
+"""
+
+import errno
+import gc
+import json
+import math
+import os
+import resource
+import selectors
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from audit.analysis import analyse, warm_up
+from workers.processes import die_with_parent
+
+_OUT_OF_MEMORY = b'{"out_of_memory": true}'
+_GRACE_SECONDS = 5
+
+
+def _analyse(
+    files: dict[str, Path], entry: str | None, input_shapes: dict[str, list[int]], hashes: dict[str, str]
+) -> object:
+    return analyse(files, entry, {name: tuple(shape) for name, shape in input_shapes.items()}, hashes)
+
+
+JOBS: dict[str, Callable[..., object]] = {"analyse": _analyse}
+"""Each takes `files` and the arguments of its request, and returns what JSON can hold."""
+
+
+def main() -> None:
+    control = socket.socket(fileno=0)
+    try:
+        warm_up()
+    except Exception as error:
+        # Warming up only saves time. A library that one format needs must not stop the audits of the others.
+        print(f"The sandbox could not load every parser: {error!r}", file=sys.stderr)
+    # Collections in a sandbox would otherwise copy every page that holds an imported object.
+    gc.freeze()
+    selector = selectors.PollSelector()
+    selector.register(control, selectors.EVENT_READ)
+    leashes: dict[socket.socket, int] = {}
+    while True:
+        ready = {key.fileobj for key, _ in selector.select()}
+        for leash in ready & leashes.keys():
+            assert isinstance(leash, socket.socket)
+            selector.unregister(leash)
+            _reap(leashes.pop(leash), leash)
+        if control in ready:
+            message, descriptors, _, _ = socket.recv_fds(control, 1, 2)
+            if not message:
+                break
+            channel, leash = (socket.socket(fileno=descriptor) for descriptor in descriptors)
+            leashes[leash] = _fork(channel, inherited=[control, leash, *leashes])
+            selector.register(leash, selectors.EVENT_READ)
+    for leash, pid in leashes.items():
+        _reap(pid, leash)
+
+
+def _reap(pid: int, leash: socket.socket) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+    _, status = os.waitpid(pid, 0)
+    with leash, suppress(OSError):
+        leash.sendall(b"%d" % os.waitstatus_to_exitcode(status))
+
+
+def _fork(channel: socket.socket, inherited: list[socket.socket]) -> int:
+    server = os.getpid()
+    with channel:
+        return os.fork() or _live_as_sandbox(server, channel, inherited)
+
+
+def _live_as_sandbox(server: int, channel: socket.socket, inherited: list[socket.socket]) -> NoReturn:
+    try:
+        for other in inherited:
+            other.close()
+        die_with_parent(server)
+        channel.sendall(b" ")
+        request = json.load(channel.makefile("rb"))
+        _confine(request)
+        channel.sendall(_answer(request))
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _confine(request: dict[str, Any]) -> None:
+    os.environ["TMPDIR"] = tempfile.tempdir = request["scratch"]
+    os.chdir(request["scratch"])
+    # The worker keeps the time. This is for when the worker is frozen.
+    signal.alarm(math.ceil(request["seconds"]) + _GRACE_SECONDS)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # RLIMIT_AS would count mapped files. macOS refuses both.
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_DATA, (request["memory_bytes"], request["memory_bytes"]))
+    # If the whole machine runs short, Linux then picks a sandbox and not the service.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _answer(request: dict[str, Any]) -> bytes:
+    try:
+        files = {path: Path(local) for path, local in request["files"].items()}
+        result = JOBS[request["job"]](files, **request["arguments"])
+        return json.dumps({"result": result}, separators=(",", ":"), allow_nan=False).encode()
+    except Exception as error:
+        if _is_out_of_memory(error):
+            return _OUT_OF_MEMORY
+        traceback.print_exc()
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+        return json.dumps({"error": reason}).encode()
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return (
+        isinstance(error, MemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        # A thread's stack counts against the limit.
+        or (isinstance(error, RuntimeError) and "start new thread" in str(error))
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+"""Runs a job on untrusted files in a process of its own, within limits of time and memory."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from store.blobs import Blobs
+from store.scratch import scratch_folder
+from store.settings import Settings
+
+_START_SECONDS = 120
+_POLL_SECONDS = 0.1
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class OutOfMemory(Exception):
+    pass
+
+
+class Cancelled(Exception):
+    pass
+
+
+class SandboxFailed(Exception):
+    """Not known to be the model's fault, so worth another attempt."""
+
+
+class Sandbox:
+    """The worker's end of workers/forkserver.py. Any thread may use it."""
+
+    def __init__(self, settings: Settings, blobs: Blobs) -> None:
+        self._settings = settings
+        self._blobs = blobs
+        self._lock = threading.Lock()
+        self._server, self._control = _start_server()
+
+    def run(
+        self,
+        job: str,
+        hashes: Mapping[str, str],
+        arguments: Mapping[str, object],
+        cancelled: Callable[[], bool],
+    ) -> Any:
+        """The result of a job of `forkserver.JOBS` on the blobs that `hashes` gives by path."""
+        with scratch_folder(self._settings.scratch_dir) as scratch:
+            request = {
+                "job": job,
+                "files": {path: str(self._blobs.local(sha256, scratch)) for path, sha256 in hashes.items()},
+                "arguments": arguments,
+                "scratch": str(scratch),
+                "seconds": self._settings.audit_seconds,
+                "memory_bytes": self._settings.audit_memory_bytes,
+            }
+            channel, leash = self._fork()
+            with channel, leash:
+                try:
+                    answer = self._converse(channel, json.dumps(request).encode(), cancelled)
+                finally:
+                    exit_code = _let_go(leash)
+        return _result(answer, exit_code)
+
+    def close(self) -> None:
+        with self._lock:
+            self._end_server()
+
+    def _end_server(self) -> None:
+        self._control.close()
+        self._server.kill()
+        self._server.wait()
+
+    def _fork(self) -> tuple[socket.socket, socket.socket]:
+        (channel, far_channel), (leash, far_leash) = socket.socketpair(), socket.socketpair()
+        with self._lock, far_channel, far_leash:
+            descriptors = [far_channel.fileno(), far_leash.fileno()]
+            try:
+                socket.send_fds(self._control, [b"j"], descriptors)
+            except OSError:
+                self._end_server()
+                self._server, self._control = _start_server()
+                socket.send_fds(self._control, [b"j"], descriptors)
+        return channel, leash
+
+    def _converse(self, channel: socket.socket, request: bytes, cancelled: Callable[[], bool]) -> bytearray:
+        answer = bytearray()
+        with suppress(ConnectionError):
+            # The time that the fork server takes to warm up is not the model's.
+            try:
+                _receive(channel, time.monotonic() + _START_SECONDS, cancelled)
+                channel.settimeout(_START_SECONDS)
+                channel.sendall(request)
+            except (OutOfTime, TimeoutError):
+                raise SandboxFailed("The sandbox did not start.") from None
+            channel.shutdown(socket.SHUT_WR)
+            deadline = time.monotonic() + self._settings.audit_seconds
+            while chunk := _receive(channel, deadline, cancelled):
+                answer += chunk
+                if len(answer) > self._settings.audit_memory_bytes:
+                    raise OutOfMemory
+        return answer
+
+
+def _start_server() -> tuple[subprocess.Popen[bytes], socket.socket]:
+    control, far_control = socket.socketpair()
+    environment = {
+        # Exactly our own path. With -P the working folder, which may hold a `cli` or a `store`, stays off it.
+        "PYTHONPATH": os.pathsep.join(path for path in sys.path if Path(path).is_absolute()),
+        "PYTHONUTF8": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    if libraries := os.environ.get("LD_LIBRARY_PATH"):
+        environment["LD_LIBRARY_PATH"] = libraries
+    with far_control:
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", "workers.forkserver"],
+            stdin=far_control.fileno(),
+            stdout=subprocess.DEVNULL,
+            env=environment,
+            cwd="/",
+            start_new_session=True,
+        )
+    return server, control
+
+
+def _receive(channel: socket.socket, deadline: float, cancelled: Callable[[], bool]) -> bytes:
+    while not cancelled():
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise OutOfTime
+        channel.settimeout(min(left, _POLL_SECONDS))
+        with suppress(TimeoutError):
+            return channel.recv(2**18)
+    raise Cancelled
+
+
+def _let_go(leash: socket.socket) -> int | None:
+    """Ends the sandbox. Its exit code is unknown if the fork server is gone."""
+    try:
+        leash.settimeout(5)
+        leash.shutdown(socket.SHUT_WR)
+        return int(leash.recv(16))
+    except (OSError, ValueError):
+        return None
+
+
+def _result(answer: bytearray, exit_code: int | None) -> Any:
+    try:
+        document = json.loads(answer)
+    except ValueError:
+        if exit_code == -signal.SIGALRM:
+            raise OutOfTime from None
+        if exit_code is not None and exit_code < 0:
+            raise SandboxFailed(f"The sandbox was ended by signal {-exit_code}.") from None
+        raise SandboxFailed("The sandbox ended without an answer.") from None
+    if "out_of_memory" in document:
+        raise OutOfMemory
+    if "error" in document:
+        raise SandboxFailed(f"The sandbox failed: {document['error']}.")
+    return document["result"]

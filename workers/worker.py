@@ -1,0 +1,135 @@
+"""A worker: a Celery consumer for each of its queues, and the sweeper. Embedded or alone, it is the same."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+
+import structlog
+from celery import Celery
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
+
+from store import deliveries, leases
+from store.scratch import remove_abandoned
+from workers.audits import run_next_audit
+from workers.broker import AUDITS, WEBHOOKS, make_celery, task_name
+from workers.context import Context
+from workers.deliveries import TIMEOUT_SECONDS, deliver_next
+from workers.sandbox import Sandbox
+
+SWEEP_SECONDS = 1
+_DELIVERY_THREADS = 16
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class Queue:
+    name: str
+    threads: int
+    run_next: Callable[[], bool]
+    """Claims and does one piece of work. False if none was due."""
+    count_due: Callable[[Session, int], int]
+    busy: int = 0
+
+
+class Worker:
+    def __init__(self, context: Context, names: Collection[str] = (AUDITS, WEBHOOKS)) -> None:
+        self._context = context
+        self._activity = threading.Condition()
+        self._queues: list[Queue] = []
+        self._sandbox: Sandbox | None = None
+        if AUDITS in names:
+            self._sandbox = Sandbox(context.settings, context.blobs)
+            run_next = partial(run_next_audit, context, self._sandbox)
+            self._queues.append(Queue(AUDITS, context.settings.audit_concurrency, run_next, leases.count_due))
+        if WEBHOOKS in names:
+            run_next = partial(deliver_next, context)
+            self._queues.append(Queue(WEBHOOKS, _DELIVERY_THREADS, run_next, deliveries.count_due))
+
+    def start(self) -> None:
+        for queue in self._queues:
+            consumer = self._make_app().WorkController(
+                queues=[queue.name],
+                pool_cls="threads",
+                concurrency=queue.threads,
+                without_gossip=True,
+                without_heartbeat=True,
+                without_mingle=True,
+                # There is one event loop to a process, and it must be on the main thread.
+                use_eventloop=False,
+            )
+            threading.Thread(target=consumer.start, name=queue.name, daemon=True).start()
+        threading.Thread(target=self._sweep_until_stopped, name="sweeper", daemon=True).start()
+
+    def stop(self) -> None:
+        """Running audits go back to the queue; deliveries under way are finished. Nudges need no saving."""
+        self._context.stopping.set()
+        with self._activity:
+            self._activity.wait_for(
+                lambda: not any(queue.busy for queue in self._queues), TIMEOUT_SECONDS + 2
+            )
+        if self._sandbox:
+            self._sandbox.close()
+
+    def _make_app(self) -> Celery:
+        app = make_celery(self._context.settings, publishing=False)
+        for queue in self._queues:
+            app.task(name=task_name(queue.name), shared=False, lazy=False)(self._task_for(queue))
+        # Pool threads look tasks up in the default app, so each app has them all.
+        app.set_default()
+        return app
+
+    def _task_for(self, queue: Queue) -> Callable[[], None]:
+        def work_until_none_is_due() -> None:
+            self._count_busy(queue, 1)
+            try:
+                while not self._context.stopping.is_set() and queue.run_next():
+                    pass
+            except OperationalError as error:
+                log.warning("The database is unreachable", error=str(error.orig))
+            finally:
+                self._count_busy(queue, -1)
+
+        return work_until_none_is_due
+
+    def _count_busy(self, queue: Queue, change: int) -> None:
+        with self._activity:
+            queue.busy += change
+            self._activity.notify_all()
+
+    def _sweep_until_stopped(self) -> None:
+        while not self._context.stopping.is_set():
+            try:
+                self._sweep()
+            except OperationalError as error:
+                log.warning("The database is unreachable", error=str(error.orig))
+            except Exception:
+                log.exception("The sweep failed")
+            self._context.stopping.wait(SWEEP_SECONDS)
+
+    def _sweep(self) -> None:
+        """Nudges for what is due, but only for idle threads, so that a backlog does not fill the broker."""
+        for queue in self._queues:
+            if idle := queue.threads - queue.busy:
+                with self._context.database.read() as session:
+                    due = queue.count_due(session, idle)
+                self._context.broker.nudge(queue.name, due)
+        remove_abandoned(self._context.settings.scratch_dir)
+        remove_abandoned(self._context.blobs.staging)
+
+
+def work_until_signalled(context: Context, names: Collection[str]) -> None:
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _frame: signals.append(received))
+    worker = Worker(context, names)
+    worker.start()
+    log.info("Worker started", queues=list(names))
+    while not signals:
+        time.sleep(0.1)
+    worker.stop()
+    log.info("Worker stopped")
