@@ -1,0 +1,87 @@
+"""The commands that run the service. They import its libraries only when called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from store.settings import Settings
+
+QUEUES = ("audits", "webhooks")
+
+
+class CannotRun(click.ClickException):
+    exit_code = 2
+
+
+@contextmanager
+def installation() -> Iterator[Settings]:
+    """Gives the settings, and turns what is wrong with the installation into a message."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from sqlalchemy.exc import DBAPIError
+
+    from store.errors import Invalid, NotFound, SetupError
+    from store.settings import load_settings
+    from workers.logs import configure_logs
+
+    try:
+        settings = load_settings()
+        configure_logs(settings.log_level)
+        yield settings
+    except (SetupError, Invalid, NotFound) as error:
+        raise CannotRun(str(error)) from None
+    except DBAPIError as error:
+        raise CannotRun(f"Cannot use the database: {error.orig}") from None
+    except OSError as error:
+        raise CannotRun(f"Cannot use {error.filename or 'the data folder'}: {error.strerror}.") from None
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", default=8470, type=click.IntRange(0, 65535), show_default=True, help="0 takes a free one."
+)
+@click.option("--demo", is_flag=True, help="Upload sample models to an empty store.")
+def serve(host: str, port: int, demo: bool) -> None:
+    """Run the API and the dashboard.
+
+    With no WEIGHBRIDGE_BROKER_URL set, this is the whole service: it also migrates the database, audits
+    uploads and delivers webhooks. Data is in WEIGHBRIDGE_DATA_DIR, by default ./weighbridge-data.
+    """
+    with installation() as settings:
+        from service import server
+
+        server.serve(settings, host, port, demo=demo)
+
+
+@click.command()
+@click.option("--queue", "queues", multiple=True, type=click.Choice(QUEUES), help="Work only on this queue.")
+def worker(queues: tuple[str, ...]) -> None:
+    """Audit uploads and deliver webhooks, in an installation with a broker."""
+    with installation() as settings:
+        from store.schema import prepare
+        from workers.context import Context
+        from workers.worker import work_until_signalled
+
+        if settings.embedded:
+            raise CannotRun("Set WEIGHBRIDGE_BROKER_URL. With no broker, `serve` works the queues itself.")
+        context = Context.open(settings)
+        prepare(context.database, settings)
+        work_until_signalled(context, queues or QUEUES)
+
+
+@click.command()
+def migrate() -> None:
+    """Bring the database to the schema of this version."""
+    with installation() as settings:
+        from store import schema
+        from store.database import Database
+
+        with closing(Database(settings)) as database:
+            schema.migrate(database)
+    click.echo("The database is up to date.", err=True)

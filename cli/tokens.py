@@ -1,0 +1,99 @@
+"""`weighbridge token`: manages tokens in the database itself, and so needs none."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from cli.server import CannotRun, installation
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+    from store.tables import Scope, Token
+
+
+@click.group()
+def token() -> None:
+    """Create, list and revoke access tokens. Run it with the settings of the service."""
+
+
+@token.command()
+@click.argument("name")
+@click.option("--scope", type=click.Choice(["read", "upload", "admin"]), default="upload", show_default=True)
+@click.option(
+    "--model", "models", multiple=True, metavar="PATTERN", help="See only these models, such as 'asr-*'."
+)
+@click.option("--days", type=click.IntRange(1, 36500), help="Expire after this many days.")
+def create(name: str, scope: Scope, models: tuple[str, ...], days: int | None) -> None:
+    """Create a token and print it. It cannot be shown again."""
+    from store.names import NAME_PATTERN
+    from store.tokens import create_token
+
+    if not (0 < len(name) <= 255 and name.isprintable()):
+        raise click.BadParameter("it must be 1 to 255 printable characters.", param_hint="NAME")
+    if not all(re.fullmatch(NAME_PATTERN, pattern) for pattern in models):
+        raise click.BadParameter("it may hold only letters, digits and . _ - * ?", param_hint="--model")
+    expires_at = datetime.now(UTC) + timedelta(days=days) if days else None
+    with _transaction() as session:
+        _, secret = create_token(session, name, scope, models=models or None, expires_at=expires_at)
+    click.echo(secret)
+
+
+@token.command("list")
+def list_() -> None:
+    """List tokens, newest first."""
+    from store.paging import Window
+    from store.tokens import list_tokens
+
+    with _transaction() as session:
+        found = list_tokens(session, Window(limit=2**30)).items
+    rows = [("ID", "NAME", "SCOPE", "MODELS", "STATE", "LAST USED"), *map(_row, found)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@token.command()
+@click.argument("token_id", metavar="ID", type=int)
+def revoke(token_id: int) -> None:
+    """Revoke the token with this ID, and end its logins."""
+    from store.tokens import revoke_token
+
+    with _transaction() as session:
+        revoked = revoke_token(session, token_id)
+    click.echo(f"Token {revoked.id} ({revoked.name}) is revoked.", err=True)
+
+
+@contextmanager
+def _transaction() -> Iterator[Session]:
+    with installation() as settings:
+        from store.database import Database
+        from store.schema import prepare
+
+        # Run from the wrong folder, it would otherwise make tokens in a new store that no service reads.
+        if settings.database_url is None and not settings.data_dir.is_dir():
+            raise CannotRun(
+                f"There is no store in {settings.data_dir}. "
+                "Set WEIGHBRIDGE_DATA_DIR, or make one with `weighbridge migrate`."
+            )
+        with closing(Database(settings)) as database:
+            prepare(database, settings)
+            with database.write() as session:
+                yield session
+
+
+def _row(token: Token) -> tuple[str, ...]:
+    if token.revoked_at:
+        state = "revoked"
+    elif token.expires_at:
+        state = "expired" if token.expires_at <= datetime.now(UTC) else f"until {token.expires_at:%Y-%m-%d}"
+    else:
+        state = "valid"
+    last_used = f"{token.last_used_at:%Y-%m-%d %H:%M}" if token.last_used_at else "never"
+    return str(token.id), token.name, token.scope, ",".join(token.models or ["*"]), state, last_used

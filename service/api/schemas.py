@@ -1,0 +1,110 @@
+"""The parts of requests and replies that several resources share."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Generic, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from audit.report import Verdict
+from service.state import state
+from store import tables
+from store.paging import Window
+from workers.events import audit_url
+
+Item = TypeVar("Item")
+
+
+def _in_utc(time: datetime) -> datetime:
+    if not 1970 <= time.year < 9999:
+        raise ValueError("The year must be from 1970 to 9998")
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _one_line(text: str) -> str:
+    if any(letter < " " or "\x7f" <= letter < "\xa0" for letter in text):
+        raise ValueError("This may not hold control characters")
+    return text
+
+
+Time = Annotated[datetime, AfterValidator(_in_utc)]
+Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_one_line)]
+
+
+class Input(BaseModel):
+    """A misspelt field or filter is refused, not ignored."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Output(BaseModel):
+    """Can be made from a row that has its fields."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+
+class PageQuery(Input):
+    limit: int = Field(50, ge=1, le=1000)
+    cursor: str | None = Field(None, pattern=r"^[0-9]{1,18}$", description="The `next` of the page before.")
+
+    @property
+    def window(self) -> Window:
+        return Window(self.limit, None if self.cursor is None else int(self.cursor))
+
+
+class PageOf(Output, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(description="The `cursor` of the next page; null on the last.")
+
+
+class WaitQuery(Input):
+    wait: float = Field(0, ge=0, allow_inf_nan=False, description="Seconds to wait for the audit to end.")
+
+
+class Counts(Output):
+    """Findings by severity. A waived one counts only as waived."""
+
+    errors: int
+    warnings: int
+    infos: int
+    waived: int
+
+
+class Audit(Output):
+    id: int
+    model: str
+    version: str
+    status: tables.Status
+    verdict: Verdict | None
+    url: str
+    counts: Counts | None
+    format: str | None
+    nodes: int | None
+    parameters: int | None
+    weight_bytes: int | None
+    macs: int | None
+    file_bytes: int
+    entry: str | None
+    commit: str | None
+    branch: str | None
+    ci_url: str | None
+    pull_request: bool
+    baseline_id: int | None
+    policy_source: str | None = Field(description="`default`, `stored` or `uploaded`, once it is judged.")
+    analysis_reused: bool | None
+    attempts: int
+    error: str | None = Field(description="Why the service could not finish the last attempt.")
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @classmethod
+    def of(cls, audit: tables.Audit, **more: object) -> Self:
+        fields = {name: getattr(audit, name) for name in cls.model_fields if hasattr(audit, name)}
+        fields["model"] = audit.model.name
+        fields["url"] = audit_url(state().url, audit.id)
+        fields["counts"] = Counts.model_validate(audit) if audit.status == "done" else None
+        return cls.model_validate(fields | more)
+
+
+class AuditPage(PageOf[Audit]):
+    pass

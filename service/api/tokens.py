@@ -1,0 +1,74 @@
+"""Access tokens."""
+
+from datetime import datetime
+
+from apiflask import APIBlueprint, EmptySchema
+from pydantic import Field
+
+from service.api.schemas import Input, Label, Output, PageOf, PageQuery, Time
+from service.auth import requires
+from service.state import reading, writing
+from store import tokens
+from store.names import NamePatterns
+from store.tables import Scope
+
+blueprint = APIBlueprint("tokens", __name__, tag="Tokens")
+
+
+class TokenRequest(Input):
+    name: Label
+    scope: Scope
+    models: NamePatterns | None = Field(None, description="Model names, with `*` and `?`. It sees no others.")
+    expires_at: Time | None = None
+
+
+class Token(Output):
+    id: int
+    name: str
+    scope: Scope
+    models: list[str] | None
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+    last_used_at: datetime | None
+
+
+class NewToken(Token):
+    token: str = Field(description="Shown only this once.")
+
+
+class TokenPage(PageOf[Token]):
+    pass
+
+
+@blueprint.post("/tokens")
+@requires("admin")
+@blueprint.input(TokenRequest, arg_name="body")
+@blueprint.output(NewToken, status_code=201)
+def create_token(body: TokenRequest) -> NewToken:
+    """Create a token"""
+    with writing() as session:
+        token, secret = tokens.create_token(
+            session, body.name, body.scope, models=body.models, expires_at=body.expires_at
+        )
+        return NewToken(**dict(Token.model_validate(token)), token=secret)
+
+
+@blueprint.get("/tokens")
+@requires("admin")
+@blueprint.input(PageQuery, location="query", arg_name="query")
+@blueprint.output(TokenPage)
+def list_tokens(query: PageQuery) -> TokenPage:
+    """List tokens, newest first"""
+    with reading() as session:
+        return TokenPage.model_validate(tokens.list_tokens(session, query.window))
+
+
+@blueprint.delete("/tokens/<int:token_id>")
+@requires("admin")
+@blueprint.output(EmptySchema, status_code=204)
+def revoke_token(token_id: int) -> str:
+    """Revoke a token, and end its logins"""
+    with writing() as session:
+        tokens.revoke_token(session, token_id)
+    return ""

@@ -1,0 +1,67 @@
+"""Logging in with a token, and out."""
+
+import re
+
+from flask import Blueprint, redirect, render_template, request, session, url_for
+from flask.typing import ResponseReturnValue
+
+from service.auth import LOGIN_KEY, requires
+from service.state import context
+from store import logins
+from store.tokens import find_token
+
+blueprint = Blueprint("login", __name__)
+
+
+@blueprint.get("/login")
+@requires("public")
+def form() -> ResponseReturnValue:
+    if "token" in request.args:
+        return _log_in(request.args["token"], from_link=True)
+    return render_template("login.html")
+
+
+@blueprint.post("/login")
+@requires("public")
+def submit() -> ResponseReturnValue:
+    return _log_in(request.form.get("token", "").strip(), from_link=False)
+
+
+@blueprint.post("/logout")
+@requires("read")
+def log_out() -> ResponseReturnValue:
+    with context().database.write() as database:
+        logins.end_login(database, session[LOGIN_KEY])
+    session.clear()
+    return redirect(url_for("login.form"), 303)
+
+
+def _log_in(secret: str, *, from_link: bool) -> ResponseReturnValue:
+    address = request.remote_addr or ""
+    with context().database.write() as database:
+        if logins.is_locked_out(database, address):
+            wait = {"Retry-After": str(logins.FAILURE_WINDOW.seconds)}
+            return (
+                render_template("login.html", error="Too many failed logins. Wait five minutes."),
+                429,
+                wait,
+            )
+        token = find_token(database, secret)
+        # Links end up in histories and logs, so only the short-lived token that `serve` prints works in one.
+        if token is None or (from_link and token.origin != "startup"):
+            logins.note_failure(database, address)
+            error = (
+                "This link is no longer valid." if from_link else "This token is unknown, expired or revoked."
+            )
+            return render_template("login.html", error=error), 401
+        login = logins.start_login(database, token)
+    session.clear()
+    session[LOGIN_KEY] = login
+    session.permanent = True
+    return redirect(_next_page(), 303)
+
+
+def _next_page() -> str:
+    """Browsers read `//host` and `/\\host` as another site, and drop tabs and line ends first."""
+    page = request.args.get("next", "")
+    return page if re.fullmatch(r"/(?!/)[^\\\x00-\x1f]*", page) else "/"

@@ -1,0 +1,64 @@
+"""The sample models of `serve --demo`."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from sqlalchemy import select
+
+from store import files
+from store.audits import has_ended
+from store.blobs import stage
+from store.scratch import scratch_folder
+from store.submissions import Content, Submission, submit
+from store.tables import Model
+from workers.broker import AUDITS
+from workers.context import Context
+
+_PATIENCE_SECONDS = 30
+
+
+def prepare_demo(context: Context) -> list[Path]:
+    """Uploads the samples if the store is empty. Writes out the first, and returns its files."""
+    # Building the samples takes libraries that a service has no other use for.
+    from audit.samples import demo_uploads
+
+    uploads = demo_uploads()
+    with context.database.read() as session:
+        is_empty = session.scalar(select(Model.id).limit(1)) is None
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for model, version, contents in uploads if is_empty else ():
+        # One at a time, so that each version has the one before as its baseline.
+        _wait_for(context, _upload(context, model, version, contents), deadline)
+    model, _, contents = uploads[0]
+    return [
+        _write(context.settings.data_dir / "samples" / model / path, data) for path, data in contents.items()
+    ]
+
+
+def _upload(context: Context, model: str, version: str, contents: Mapping[str, bytes]) -> int:
+    with scratch_folder(context.blobs.staging) as folder:
+        staged = {
+            path: stage([data], folder / str(index)) for index, (path, data) in enumerate(contents.items())
+        }
+        files.keep(context.database, context.blobs, staged.values(), None)
+    kept = {path: Content(blob.sha256, blob.bytes) for path, blob in staged.items()}
+    with context.database.write() as session:
+        audit_id = submit(session, Submission(model, kept, version)).id
+    context.broker.nudge(AUDITS)
+    return audit_id
+
+
+def _wait_for(context: Context, audit_id: int, deadline: float) -> None:
+    while time.monotonic() < deadline:
+        rings = context.ended.rings
+        with context.database.read() as session:
+            if has_ended(session, audit_id):
+                return
+        context.ended.wait(rings, 0.1)
+
+
+def _write(path: Path, data: bytes) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return path
