@@ -72,13 +72,13 @@ class Diff(TypedDict):
     tensors: list[TensorChange]
 
 
-def _status(before: TensorEntry, after: TensorEntry) -> Status:
+def _status(before: TensorEntry, after: TensorEntry, across: bool) -> Status:
     if before["fingerprint"] is not None and before["fingerprint"] == after["fingerprint"]:
         return "same" if before["shape"] == after["shape"] else "converted"
-    return "changed" if distance(before, after) is None else "converted"
+    return "changed" if distance(before, after, across) is None else "converted"
 
 
-def _by_content(old: dict[str, TensorEntry], new: dict[str, TensorEntry]) -> dict[str, str]:
+def _by_content(old: dict[str, TensorEntry], new: dict[str, TensorEntry], across: bool) -> dict[str, str]:
     """Pairs of names whose tensors hold the same values: equal bytes first, then the closest figures."""
     pairs: dict[str, str] = {}
     taken: set[str] = set()
@@ -93,7 +93,7 @@ def _by_content(old: dict[str, TensorEntry], new: dict[str, TensorEntry]) -> dic
             if name not in pairs and equal:
                 pairs[name] = equal.popleft()
                 taken.add(pairs[name])
-    index = Index(tensor for name, tensor in new.items() if name not in taken)
+    index = Index((tensor for name, tensor in new.items() if name not in taken), across)
     unpaired = (tensor for name, tensor in old.items() if name not in pairs)
     for _, name, other in sorted((d, t["name"], o["name"]) for t in unpaired for d, o in index.alike(t)):
         if name not in pairs and other not in taken:
@@ -113,16 +113,16 @@ def _without_swaps(pairs: dict[str, str]) -> dict[str, str]:
     return kept
 
 
-def _pair(old: dict[str, TensorEntry], new: dict[str, TensorEntry]) -> dict[str, str]:
+def _pair(old: dict[str, TensorEntry], new: dict[str, TensorEntry], across: bool) -> dict[str, str]:
     common = [name for name in old if name in new]
-    pairs = {name: name for name in common if _status(old[name], new[name]) != "changed"}
+    pairs = {name: name for name in common if _status(old[name], new[name], across) != "changed"}
 
     def movable(side: dict[str, TensorEntry]) -> dict[str, TensorEntry]:
         # All zeros say nothing about where a tensor came from, so a name that is on both sides wins.
         uniform = {n for n in common if side[n]["min"] == side[n]["max"]}
         return {name: tensor for name, tensor in side.items() if name not in pairs and name not in uniform}
 
-    pairs |= _without_swaps(_by_content(movable(old), movable(new)))
+    pairs |= _without_swaps(_by_content(movable(old), movable(new), across))
     taken = set(pairs.values())
     return pairs | {name: name for name in common if name not in pairs and name not in taken}
 
@@ -147,15 +147,17 @@ def _note(before: TensorEntry, after: TensorEntry) -> str | None:
     return ", ".join(notes) or None
 
 
-def _tensor_changes(before: Sequence[TensorEntry], after: Sequence[TensorEntry]) -> Iterator[TensorChange]:
+def _tensor_changes(
+    before: Sequence[TensorEntry], after: Sequence[TensorEntry], across: bool
+) -> Iterator[TensorChange]:
     old, new = {t["name"]: t for t in before}, {t["name"]: t for t in after}
-    pairs = _pair(old, new)
+    pairs = _pair(old, new, across)
     for name, tensor in old.items():
         if name not in pairs:
             yield TensorChange(before=name, after=None, status="removed", moved=None, note=None)
             continue
         other = new.pop(pairs[name])
-        status = _status(tensor, other)
+        status = _status(tensor, other, across)
         moved = None if status == "same" else _moved(tensor, other)
         yield TensorChange(
             before=name, after=other["name"], status=status, moved=moved, note=_note(tensor, other)
@@ -170,15 +172,15 @@ def is_telling(tensor: TensorEntry) -> bool:
     return tensor["count"] >= smallest and tensor["min"] != tensor["max"]
 
 
-def _share(ours: Sequence[TensorEntry], theirs: Sequence[TensorEntry]) -> float | None:
+def _share(ours: Sequence[TensorEntry], theirs: Sequence[TensorEntry], across: bool) -> float | None:
     distinct = {tensor["fingerprint"]: tensor for tensor in ours if is_telling(tensor)}
-    equal, index = {tensor["fingerprint"] for tensor in theirs}, Index(theirs)
+    equal, index = {tensor["fingerprint"] for tensor in theirs}, Index(theirs, across)
     shared = sum(t["count"] for key, t in distinct.items() if key in equal or any(index.alike(t)))
     return shared / sum(tensor["count"] for tensor in distinct.values()) if distinct else None
 
 
-def lineage(before: Sequence[TensorEntry], after: Sequence[TensorEntry]) -> Lineage:
-    old, new = _share(before, after), _share(after, before)
+def _lineage(before: Sequence[TensorEntry], after: Sequence[TensorEntry], across: bool) -> Lineage:
+    old, new = _share(before, after, across), _share(after, before, across)
     if not old or not new:
         return Lineage(relation="unrelated", before=old, after=new)
     same = min(old, new) >= _SAME_WEIGHTS
@@ -192,10 +194,11 @@ def _only_in(ours: Sequence[Finding], theirs: Sequence[Finding]) -> list[Finding
 
 def diff(before: Description, after: Description) -> Diff:
     old, new = before["summary"], after["summary"]
+    across = before["format"] != after["format"]
     ops = Counter(new["ops"])
     ops.subtract(old["ops"])
     tensors = sorted(
-        _tensor_changes(before["tensors"], after["tensors"]),
+        _tensor_changes(before["tensors"], after["tensors"], across),
         key=lambda t: (STATUSES.index(t["status"]), -t["moved"]["relative"] if t["moved"] else 0),
     )
     counts = Counter(tensor["status"] for tensor in tensors)
@@ -211,7 +214,7 @@ def diff(before: Description, after: Description) -> Diff:
             new=_only_in(after["findings"], before["findings"]),
             fixed=_only_in(before["findings"], after["findings"]),
         ),
-        lineage=lineage(before["tensors"], after["tensors"]),
+        lineage=_lineage(before["tensors"], after["tensors"], across),
         counts={status: counts[status] for status in STATUSES},
         tensors=tensors,
     )

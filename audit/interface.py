@@ -9,6 +9,8 @@ from typing_extensions import TypedDict
 from audit.phrases import shape_text
 from audit.report import Dims, Port, Summary
 
+_CANDIDATES = 100
+
 
 class InterfaceChange(TypedDict):
     kind: Literal["input", "output"]
@@ -41,8 +43,9 @@ def _changes(
         if name in new:
             if not _alike(port, new[name]):
                 changes.append(InterfaceChange(kind=kind, status="changed", before=port, after=new[name]))
-        elif added and _alike(port, added[0]):
-            changes.append(InterfaceChange(kind=kind, status="renamed", before=port, after=added.pop(0)))
+        elif twin := next((other for other in added[:_CANDIDATES] if _alike(port, other)), None):
+            added.remove(twin)
+            changes.append(InterfaceChange(kind=kind, status="renamed", before=port, after=twin))
         else:
             changes.append(InterfaceChange(kind=kind, status="removed", before=port, after=None))
     return changes + [InterfaceChange(kind=kind, status="added", before=None, after=port) for port in added]

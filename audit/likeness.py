@@ -13,8 +13,9 @@ _EXACT = 1e-12
 """What summing in another order can change."""
 _NEIGHBOURS = 32
 # One unit in the last place, since some converters truncate, and the smallest normal number.
+# float32 gets four: converters fold normalisations into weights in it, each rounding in its own order.
 _PRECISION = {
-    "float32": (2**-23, 2**-126),
+    "float32": (2**-21, 2**-126),
     "float16": (2**-10, 2**-14),
     "bfloat16": (2**-7, 2**-126),
     "float8_e4m3fn": (2**-3, 2**-6),
@@ -49,14 +50,17 @@ def _rounding(tensor: TensorEntry, figures: tuple[float, ...]) -> list[float]:
     return [*extremes, *[unit * (math.hypot(mean, std) + smallest)] * 2]
 
 
-def distance(first: TensorEntry, second: TensorEntry) -> float | None:
-    """From 0 to 1 where the figures agree within the rounding of the narrower type; else None."""
+def distance(first: TensorEntry, second: TensorEntry, across_formats: bool) -> float | None:
+    """From 0 to 1 where the figures agree within the rounding of the narrower type; else None.
+
+    Within one format and one type nothing was converted, so no rounding is allowed for.
+    """
     ours, theirs = _figures(first), _figures(second)
     if not ours or not theirs or any(first[key] != second[key] for key in ("count", "nan", "inf")):
         return None
     size = math.hypot(*ours[2:])
     allowed = [0.0, 0.0, _EXACT * size, _EXACT * size]
-    if (first["dtype"], first["encoding"]) != (second["dtype"], second["encoding"]):
+    if across_formats or (first["dtype"], first["encoding"]) != (second["dtype"], second["encoding"]):
         allowed = list(map(max, allowed, _rounding(first, ours), _rounding(second, theirs)))
     elif first["zeros"] != second["zeros"]:
         return None
@@ -69,7 +73,8 @@ def distance(first: TensorEntry, second: TensorEntry) -> float | None:
 class Index:
     """Tensors, by size and deviation, so that a search looks at a few."""
 
-    def __init__(self, tensors: Iterable[TensorEntry]) -> None:
+    def __init__(self, tensors: Iterable[TensorEntry], across_formats: bool) -> None:
+        self._across_formats = across_formats
         self._groups: dict[int, list[TensorEntry]] = {}
         for tensor in sorted(filter(_figures, tensors), key=self._key):
             self._groups.setdefault(tensor["count"], []).append(tensor)
@@ -82,5 +87,5 @@ class Index:
         group = self._groups.get(tensor["count"], [])
         at = bisect.bisect_left(group, self._key(tensor), key=self._key)
         for other in group[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]:
-            if (gap := distance(tensor, other)) is not None:
+            if (gap := distance(tensor, other, self._across_formats)) is not None:
                 yield gap, other

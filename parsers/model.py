@@ -244,7 +244,7 @@ class Graph:
     ordered: bool = False
     """The runtime needs each value to be made by a node stored before its readers."""
     partial: bool = False
-    """Nodes or edges are missing, for a reason that is already reported: nothing is concluded from absence."""
+    """Nodes or edges are missing, for a reason already reported: nothing is concluded from absence."""
 
     def walk(self) -> Iterator[Graph]:
         """This graph and all subgraphs in it."""

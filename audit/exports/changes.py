@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from audit.diff import Change, Diff, TensorChange
 from audit.exports.markdown import escaped
+from audit.exports.plain import printable
 from audit.exports.text import Screen
 from audit.interface import change_text
 from audit.phrases import amount_text, count_of, size_text
@@ -14,6 +15,7 @@ from audit.report import Finding
 _TENSORS = 8
 _OPERATORS = 6
 _ROWS = 3
+_LABEL = len("converted")
 
 
 def headline(diff: Diff) -> str:
@@ -24,10 +26,11 @@ def headline(diff: Diff) -> str:
     ]
     if counts["changed"]:
         return ", ".join([f"{counts['changed']:,} of {total} changed", *others])
-    if counts["added"] or counts["removed"]:
+    if counts["converted"] and diff["lineage"]["relation"] == "same-weights":
+        paired = f"{counts['same'] + counts['converted']:,} of {total} paired"
+        return f"The same weights: {paired}, {counts['converted']:,} of them converted"
+    if others:
         return ", ".join([f"{counts['same']:,} of {total} the same", *others])
-    if counts["converted"]:
-        return f"The same weights: {counts['converted']:,} of {total} converted"
     return f"No tensor changed, of {len(diff['tensors']):,}"
 
 
@@ -74,8 +77,12 @@ def _rows(diff: Diff, screen: Screen) -> Iterator[tuple[str, str]]:
         more = f"  ... and {len(lines) - len(shown):,} more" if len(lines) > len(shown) else ""
         yield from ((label, line + (more if n == len(shown) else "")) for n, line in enumerate(shown, 1))
 
-    yield from folded("new", [_finding_text(f) for f in diff["findings"]["new"]], _ROWS)
-    yield from folded("fixed", [_finding_text(f) for f in diff["findings"]["fixed"]], 1)
+    for label, findings, most in (
+        ("new", diff["findings"]["new"], _ROWS),
+        ("fixed", diff["findings"]["fixed"], 1),
+    ):
+        shown = [_finding_text(f) for f in findings if screen.everything or f["severity"] != "info"]
+        yield from folded(label, shown, most)
     yield from folded("ports", [change_text(change) for change in diff["interface"]], _ROWS)
     sizes = [
         *_size("weights", diff["weight_bytes"], size_text),
@@ -99,11 +106,19 @@ def _rows(diff: Diff, screen: Screen) -> Iterator[tuple[str, str]]:
     yield from folded("renamed", [tensor_text(change) for change in renamed], 1)
 
 
+def _clipped(text: str, width: int) -> str:
+    """Long names differ at their ends, and a row ends in its figures, so the cut is near the start."""
+    return text if len(text) <= width else f"{text[: width // 3]}...{text[-(width - width // 3 - 3) :]}"
+
+
 def as_text(diff: Diff, title: str, screen: Screen | None = None) -> str:
     screen = screen or Screen()
-    lines = list(screen.row("DIFF".ljust(9), f"{headline(diff)} ({title})", "strong", "strong"))
+    lines = list(screen.row("DIFF".ljust(_LABEL), f"{headline(diff)} ({title})", "strong", "strong"))
+    room = max(screen.width - _LABEL - 1, 30)
     for label, text in _rows(diff, screen):
-        lines += screen.row(label.ljust(9), text, "error" if label == "new" else "faint")
+        whole = screen.everything or label in ("size", "lineage")
+        row = text if whole else _clipped(printable(text), room)
+        lines += screen.row(label.ljust(_LABEL), row, "error" if label == "new" else "faint")
     return "\n".join(lines) + "\n"
 
 

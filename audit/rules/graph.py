@@ -160,7 +160,8 @@ def _unused(tensor: Tensor, place: str) -> Problem:
 def _leftovers(scope: _Scope) -> Iterator[Problem]:
     flow, graph = scope.flow, scope.flow.graph
     for value in graph.initializers:
-        if value.tensor and value.name not in flow.read:
+        # Exporters leave scalars behind, such as the step counter of each batch normalisation.
+        if value.tensor and value.tensor.count > 1 and value.name not in flow.read:
             yield _unused(value.tensor, scope.place)
     if not graph.outputs:
         return

@@ -124,3 +124,10 @@ def test_findings_are_new_or_fixed_by_rule_and_place():
 def test_the_text_of_a_large_diff_fits_one_screen():
     before, after = weights(1, 200), dict(list(weights(2, 300).items())[50:])
     assert len(as_text(diff(described(before), described(after)), "a to b").splitlines()) <= 24
+
+
+def test_float32_rounded_in_another_order_is_converted_across_formats_and_changed_within_one():
+    source = weights(count=1)
+    refolded = described({"w0": source["w0"] * np.float32(3) / np.float32(3)})
+    assert diff(described(source), refolded)["counts"]["changed"] == 1
+    assert diff(described(source), refolded | {"format": "tfjs"})["counts"]["converted"] == 1

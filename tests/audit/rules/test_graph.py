@@ -119,9 +119,9 @@ def test_a_subgraph_may_reuse_only_a_name_that_its_parent_defines_later():
     assert outline(report_of(earlier, runtime=STRICT)) == [("error", "graph.duplicate-value", "inner")]
 
 
-def test_a_weight_read_only_in_a_subgraph_is_used():
-    read, spare = tensor("read", [1.0]), tensor("spare", [2.0])
+def test_an_unread_weight_is_reported_unless_a_subgraph_reads_it_or_it_is_a_scalar():
+    read, spare = tensor("read", [1.0]), tensor("spare", [2.0, 3.0])
     body = graph([node("inner", "read", "z")], "", "z", "body")
-    stored = (Value("read", tensor=read), Value("spare", tensor=spare))
+    stored = (Value("read", tensor=read), Value("spare", tensor=spare), Value("n", tensor=tensor("n", 7.0)))
     report = report_of(graph([node("loop", "x", "y", graphs=(body,))], initializers=stored), [read, spare])
     assert outline(report) == [("warning", "weights.unused", "spare")]
