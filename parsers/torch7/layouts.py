@@ -1,0 +1,220 @@
+"""The shapes that each layer's settings demand of its weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from parsers.dtypes import bytes_for
+from parsers.model import Problem, Value
+from parsers.torch7.tensors import sizes
+from parsers.torch7.values import Instance, View, whole
+
+_Form = tuple[int | None, ...]
+_Expected = Mapping[str, Sequence[_Form]]
+"""For each field, the forms that it may have. None stands for any size."""
+
+
+class _Unset(Exception):
+    """A setting that the expectation rests on is not stored."""
+
+
+@dataclass(slots=True)
+class _Layer:
+    module: Instance
+    shapes: Mapping[str, tuple[int, ...]]
+    basis: dict[str, str]
+    """What the expectation was worked out from, for the message."""
+
+    def number(self, name: str, default: int | None = None) -> int:
+        value = whole(self.module.get(name))
+        if value is not None:
+            self.basis[name] = f"{name} {value:,}"
+            return value
+        if default is None:
+            raise _Unset
+        return default
+
+    def kernel(self, axes: str) -> tuple[int, ...]:
+        return tuple(self.number(f"k{axis}") for axis in axes)
+
+    def rows(self, name: str) -> int | None:
+        if shape := self.shapes.get(name):
+            self.basis[name] = f"a {name} of {sizes(shape)}"
+        return shape[0] if shape else None
+
+    @property
+    def cudnn(self) -> bool:
+        return self.module.class_name.startswith("cudnn.")
+
+
+def _linear(rank: int, layer: _Layer) -> _Expected:
+    return {"weight": [(None,) * rank], "bias": [(layer.rows("weight"),)]}
+
+
+def _convolution(axes: str, layer: _Layer) -> _Expected:
+    planes, outputs, kernel = layer.number("nInputPlane"), layer.number("nOutputPlane"), layer.kernel(axes)
+    groups = max(layer.number("groups", 1), 1) if layer.cudnn else 1
+    inputs = -(-planes // groups)
+    return {
+        "weight": [(outputs, inputs, *kernel), (outputs, inputs * math.prod(kernel))],
+        "bias": [(outputs,)],
+    }
+
+
+def _full_convolution(axes: str, layer: _Layer) -> _Expected:
+    inputs, outputs = layer.number("nInputPlane"), layer.number("nOutputPlane")
+    groups = max(layer.number("groups", 1), 1) if layer.cudnn else 1
+    return {"weight": [(inputs, outputs // groups, *layer.kernel(axes))], "bias": [(outputs,)]}
+
+
+def _depthwise(layer: _Layer) -> _Expected:
+    inputs, outputs, kernel = layer.number("nInputPlane"), layer.number("nOutputPlane"), layer.kernel("HW")
+    weight = [(outputs, inputs * math.prod(kernel)), (outputs, inputs, *kernel)]
+    return {"weight": weight, "bias": [(outputs, inputs)]}
+
+
+def _local(layer: _Layer) -> _Expected:
+    inputs, outputs, kernel = layer.number("nInputPlane"), layer.number("nOutputPlane"), layer.kernel("HW")
+    height, width = layer.number("oH"), layer.number("oW")
+    weight = [
+        (height, width, outputs, inputs, *kernel),
+        (height * width, outputs, inputs * math.prod(kernel)),
+    ]
+    return {"weight": weight, "bias": [(outputs, height, width)]}
+
+
+def _mapped(layer: _Layer) -> _Expected:
+    return {
+        "weight": [(layer.rows("connTable"), *layer.kernel("HW"))],
+        "bias": [(layer.number("nOutputPlane"),)],
+        "connTable": [(None, 2)],
+    }
+
+
+def _temporal(layer: _Layer) -> _Expected:
+    inputs, outputs = layer.number("inputFrameSize"), layer.number("outputFrameSize")
+    # cuDNN runs it as a spatial convolution whose kernel is one frame wide.
+    frames = layer.number("kH" if layer.cudnn and layer.module.get("kH") else "kW")
+    return {"weight": [(outputs, inputs * frames), (outputs, 1, frames, inputs)], "bias": [(outputs,)]}
+
+
+def _per_channel(setting: str, layer: _Layer) -> _Expected:
+    return dict.fromkeys(("weight", "bias"), ((layer.number(setting),),))
+
+
+def _batch_norm(layer: _Layer) -> _Expected:
+    mean = layer.shapes.get("running_mean")
+    if not mean:
+        return {"bias": [(layer.rows("weight"),)]}
+    layer.rows("running_mean")
+    count = math.prod(mean)
+    # An empty gain and shift are as good as none. Early versions kept the statistics as 1 x C.
+    return {
+        "weight": [(count,), ()],
+        "bias": [(count,), ()],
+        "running_var": [(count,), mean],
+        "running_std": [(count,), mean],
+    }
+
+
+def _weight_norm(layer: _Layer) -> _Expected:
+    rows = layer.rows("v")
+    return {"v": [(None, whole(layer.module.get("otherDims")))], "g": [(rows,), (rows, 1)]}
+
+
+def _opaque(_: _Layer) -> _Expected:
+    return {"weight": [(None,)]}
+
+
+def _matrix(_: _Layer) -> _Expected:
+    return {"weight": [(None, None)]}
+
+
+_LAYOUTS: dict[str, Callable[[_Layer], _Expected]] = {
+    "Linear": partial(_linear, 2),
+    "LinearWeightNorm": partial(_linear, 2),
+    "SparseLinear": partial(_linear, 2),
+    "Bilinear": partial(_linear, 3),
+    "SpatialConvolution": partial(_convolution, "HW"),
+    "SpatialConvolutionMM": partial(_convolution, "HW"),
+    "SpatialDilatedConvolution": partial(_convolution, "HW"),
+    "VolumetricConvolution": partial(_convolution, "THW"),
+    "VolumetricDilatedConvolution": partial(_convolution, "THW"),
+    "SpatialFullConvolution": partial(_full_convolution, "HW"),
+    "VolumetricFullConvolution": partial(_full_convolution, "THW"),
+    "SpatialDepthWiseConvolution": _depthwise,
+    "SpatialConvolutionLocal": _local,
+    "SpatialConvolutionMap": _mapped,
+    "SpatialFullConvolutionMap": _mapped,
+    "TemporalConvolution": _temporal,
+    "SpatialSubSampling": partial(_per_channel, "nInputPlane"),
+    "TemporalSubSampling": partial(_per_channel, "inputFrameSize"),
+    "BatchNormalization": _batch_norm,
+    "SpatialBatchNormalization": _batch_norm,
+    "VolumetricBatchNormalization": _batch_norm,
+    "PReLU": lambda layer: {"weight": [(layer.number("nOutputPlane") or 1,)]},
+    "LookupTable": _matrix,
+    "Cosine": _matrix,
+    "Euclidean": _matrix,
+    "WeightNorm": _weight_norm,
+}
+_BY_CLASS = {
+    **{f"{library}.{name}": rule for name, rule in _LAYOUTS.items() for library in ("nn", "cudnn")},
+    **{f"cudnn.{name}": _opaque for name in ("RNN", "RNNReLU", "RNNTanh", "LSTM", "BLSTM", "GRU", "BGRU")},
+}
+_REQUIRED: dict[object, tuple[str, ...]] = {_batch_norm: (), _weight_norm: ("v", "g")}
+
+
+def _fits(shape: tuple[int, ...], form: _Form) -> bool:
+    return len(shape) == len(form) and all(
+        want in (None, size) for size, want in zip(shape, form, strict=True)
+    )
+
+
+def check_weights(
+    module: Instance, node: str, weights: Sequence[Value], derived: tuple[int, ...] | None
+) -> Iterator[Problem]:
+    """At most one problem, since one wrong setting contradicts several weights.
+
+    `derived` is the shape of a weight that a wrapper computes on loading, in place of a stored one.
+    """
+    rule = _BY_CLASS.get(module.class_name)
+    if rule is None:
+        return
+    views = {name: view for name, view in module.fields.entries() if isinstance(view, View)}
+    shapes = {name: view.shape for name, view in views.items()}
+    if derived is not None:
+        shapes.setdefault("weight", derived)
+    subject = f"{node} ({module.class_name})"
+    required = _REQUIRED.get(rule, ("weight",))
+    if absent := next((name for name in required if name not in shapes), None):
+        yield Problem("weights.missing", f"{subject} has no {absent}.", offset=module.offset, node=node)
+        return
+    layer = _Layer(module, shapes, {})
+    try:
+        expected = rule(layer)
+    except _Unset:
+        return
+    for name, forms in expected.items():
+        if name not in shapes or any(_fits(shapes[name], form) for form in forms):
+            continue
+        shape, view = shapes[name], views.get(name)
+        form = next((form for form in forms if len(form) == len(shape)), forms[0])
+        basis = ", ".join(text for key, text in layer.basis.items() if key != name)
+        tensor = next((weight.tensor for weight in weights if weight.name == name), None)
+        counted = view is not None and None not in form
+        yield Problem(
+            "weights.shape-mismatch",
+            f"The {name} of {subject} has the shape {sizes(shape)}, but "
+            + (f"with {basis} it" if basis else "it")
+            + f" must be {sizes(form)}.",
+            offset=view.offset if view else module.offset,
+            node=node,
+            tensor=tensor.name if tensor else None,
+            expected_bytes=bytes_for(view.dtype, math.prod(filter(None, form))) if view and counted else None,
+            actual_bytes=(tensor.nbytes if tensor else 0) if counted else None,
+        )
+        return

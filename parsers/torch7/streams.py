@@ -1,0 +1,229 @@
+"""The primitives of the two encodings: packed binary, and decimal text."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from parsers.model import Malformed
+from parsers.torch7.values import Storage
+from parsers.upload import Extent, File
+
+Spill = Callable[[Iterable[bytes]], Extent]
+
+_KEPT_BYTES = 1024
+_LINE_BYTES = 1024
+_CHUNK_BYTES = 2**18
+_NAN_PAYLOAD = re.compile(rb"(?<=nan)\(\w*\)")
+
+
+class Cut(Malformed):
+    """The file ends before the value that is being read."""
+
+
+class Stream(ABC):
+    form: str
+    """The encoding, as the report names it."""
+    long_type = "int64"
+
+    def __init__(self, source: BinaryIO, file: File) -> None:
+        self.source = source
+        self.file = file
+
+    def tell(self) -> int:
+        return self.source.tell()
+
+    def left(self) -> int:
+        return self.file.size - self.source.tell()
+
+    def at_end(self) -> bool:
+        return self.left() <= 0
+
+    @abstractmethod
+    def integer(self) -> int: ...
+
+    @abstractmethod
+    def longs(self, count: int) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def double(self) -> float: ...
+
+    @abstractmethod
+    def elements(self, storage: Storage) -> None:
+        """Passes the storage's elements and notes where they are."""
+
+    def chars(self, length: int) -> bytes:
+        """Passes `length` bytes and gives the first of them: no name or setting needs more."""
+        self._require(length, "a text")
+        kept = self.source.read(min(length, _KEPT_BYTES))
+        if length > _KEPT_BYTES:
+            self.source.seek(length - _KEPT_BYTES, 1)
+        return kept
+
+    def _require(self, length: int, what: str) -> None:
+        if length > (left := self.left()):
+            raise Cut(f"{what} needs {length:,} bytes, but only {left:,} are left", self.tell())
+
+    def _packed(self, storage: Storage) -> None:
+        length = storage.count * storage.item_bytes
+        storage.data = Extent(self.file.local, self.tell(), min(length, self.left()))
+        self._require(length, f"a storage of {storage.count:,} {storage.dtype} elements")
+        self.source.seek(length, 1)
+
+
+class Binary(Stream):
+    def __init__(self, source: BinaryIO, file: File, long_bytes: int) -> None:
+        super().__init__(source, file)
+        self._order = ">" if file.head[0] == 0 else "<"
+        self._long = "q" if long_bytes == 8 else "i"
+        self._int = struct.Struct(f"{self._order}i")
+        self._double = struct.Struct(f"{self._order}d")
+        self.long_type = f"int{8 * long_bytes}"
+        self.form = f"binary, {long_bytes}-byte longs" + (", big-endian" if self._order == ">" else "")
+
+    def _take(self, length: int) -> bytes:
+        data = self.source.read(length)
+        if len(data) < length:
+            message = f"the next value needs {length:,} bytes, but only {len(data):,} are left"
+            raise Cut(message, self.tell() - len(data))
+        return data
+
+    def integer(self) -> int:
+        return int(self._int.unpack(self._take(4))[0])
+
+    def longs(self, count: int) -> tuple[int, ...]:
+        layout = f"{self._order}{count}{self._long}"
+        return struct.unpack(layout, self._take(struct.calcsize(layout)))
+
+    def double(self) -> float:
+        return float(self._double.unpack(self._take(8))[0])
+
+    def elements(self, storage: Storage) -> None:
+        storage.big_endian = self._order == ">"
+        self._packed(storage)
+
+
+class Text(Stream):
+    """Also reads a file that an editor or a transfer gave CRLF line ends or a byte order mark."""
+
+    form = "ascii"
+
+    def __init__(self, source: BinaryIO, file: File, spill: Spill) -> None:
+        super().__init__(source, file)
+        self._spill = spill
+        self.marked = file.head.startswith(codecs.BOM_UTF8)
+        source.seek(len(codecs.BOM_UTF8) if self.marked else 0)
+        self.crlf = file.head.partition(b"\n")[0].endswith(b"\r")
+
+    def at_end(self) -> bool:
+        return self.left() <= _LINE_BYTES and not self.file.read(self.tell(), _LINE_BYTES).strip()
+
+    def _line(self) -> bytes:
+        while line := self.source.readline(_LINE_BYTES):
+            if not line.isspace():
+                return line
+        raise Cut("another value should follow, but the file ends", self.tell())
+
+    def _unexpected(self, line: bytes, wanted: str) -> Malformed:
+        start = self.tell() - len(line)
+        if not line.endswith(b"\n") and self.left() <= 0:
+            return Cut(f"the file ends where {wanted} should be", start)
+        return Malformed(f"{_quoted(line)} stands where {wanted} should be", start)
+
+    def integer(self) -> int:
+        return self.longs(1)[0]
+
+    def longs(self, count: int) -> tuple[int, ...]:
+        if count == 0:
+            return ()
+        line = self._line()
+        try:
+            numbers = tuple(map(int, line.split()))
+        except ValueError:
+            numbers = ()
+        if len(numbers) != count or max(map(abs, numbers)) >= 2**63:
+            raise self._unexpected(line, "an integer" if count == 1 else f"{count:,} integers")
+        return numbers
+
+    def double(self) -> float:
+        line = self._line()
+        try:
+            return float(_NAN_PAYLOAD.sub(b"", line))
+        except ValueError:
+            raise self._unexpected(line, "a number") from None
+
+    def _end_line(self, length: int) -> None:
+        ending = b"\r\n" if self.crlf else b"\n"
+        if length and (found := self.source.read(len(ending))) != ending:
+            self.source.seek(-len(found), 1)
+
+    def _unconverted(self, length: int) -> Iterator[bytes]:
+        """The next `length` bytes as they were before each line feed became CRLF."""
+        while length:
+            self._require(length, "a text")
+            chunk = self.source.read(min(length, _CHUNK_BYTES))
+            if chunk.endswith(b"\r") and self.file.read(self.tell(), 1) == b"\n":
+                chunk += self.source.read(1)
+            chunk = chunk.replace(b"\r\n", b"\n")
+            length -= len(chunk)
+            yield chunk
+
+    def chars(self, length: int) -> bytes:
+        kept = b""
+        if self.crlf:
+            for chunk in self._unconverted(length):
+                kept += chunk[: _KEPT_BYTES - len(kept)]
+        else:
+            kept = super().chars(length)
+        self._end_line(length)
+        return kept
+
+    def elements(self, storage: Storage) -> None:
+        if storage.count == 0 or (storage.item_bytes == 1 and not self.crlf):
+            self._packed(storage)
+        else:
+            storage.in_place = False
+            raw = storage.item_bytes == 1
+            storage.data = self._spill(self._unconverted(storage.count) if raw else self._numbers(storage))
+        if storage.item_bytes == 1:
+            self._end_line(storage.count)
+
+    def _numbers(self, storage: Storage) -> Iterator[bytes]:
+        """Packs one line of numbers, a chunk at a time."""
+        found, carried, last = 0, b"", False
+        while not last:
+            chunk = self.source.readline(_CHUNK_BYTES)
+            last = chunk.endswith(b"\n") or self.left() <= 0 or not chunk
+            text, _, carried = (carried + chunk + b" " * last).rpartition(b" ")
+            if len(carried) > _LINE_BYTES:
+                raise Malformed(f"a storage holds {_quoted(carried)}, which is no number", storage.offset)
+            words = (_NAN_PAYLOAD.sub(b"", text) if b"(" in text else text).split()
+            found += len(words)
+            if last and found != storage.count:
+                declared = f"a storage declares {storage.count:,} {storage.dtype} elements"
+                if found < storage.count and not chunk.endswith(b"\n"):
+                    raise Cut(f"{declared}, but the file ends after {found:,}", storage.offset)
+                raise Malformed(f"{declared}, but its line holds {found:,}", storage.offset)
+            yield _pack(words, storage)
+
+
+def _pack(words: list[bytes], storage: Storage) -> bytes:
+    parse = float if storage.dtype.startswith("float") else int
+    remaining = iter(words)
+    try:
+        with np.errstate(over="ignore"):
+            return np.fromiter(map(parse, remaining), storage.dtype, len(words)).tobytes()
+    except (ValueError, OverflowError):
+        word = words[-1 - sum(1 for _ in remaining)]
+        message = f"a storage holds {_quoted(word)}, which is no {storage.dtype} number"
+        raise Malformed(message, storage.offset) from None
+
+
+def _quoted(text: bytes) -> str:
+    return ascii(text.strip()[:24].decode("latin-1"))
