@@ -30,6 +30,7 @@ def _baseline_for(analysis: Analysis, baselines: list[Analysis], alone: bool) ->
     help="An earlier version, for the policy's growth and interface rules and to show what changed.",
 )
 @options.input_shapes
+@click.option("--allow-none", is_flag=True, help="Pass if no file is a model or is named like one.")
 @options.show_all
 def check(
     paths: tuple[Path, ...],
@@ -38,6 +39,7 @@ def check(
     policy_path: Path | None,
     baseline: Path | None,
     shapes: dict[str, tuple[int, ...]],
+    allow_none: bool,
     everything: bool,
 ) -> None:
     """Audit models here, with no server.
@@ -60,7 +62,7 @@ def check(
         baselines = [a for _, a in local.analyses([baseline], shapes) if a["format"]] if baseline else []
         if baseline and not baselines:
             raise options.NoVerdict(f"There is no model in the baseline {baseline}.")
-        found = list(local.analyses(paths, shapes))
+        found = list(local.analyses(paths, shapes, allow_none))
         subjects, text, markdown = [], "", ""
         for folder, analysis in found:
             before = _baseline_for(analysis, baselines, len(found) == 1)

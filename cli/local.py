@@ -15,11 +15,13 @@ from parsers.model import InputShapes
 from parsers.paths import find_models
 
 
-def analyses(paths: Sequence[Path], shapes: InputShapes) -> Iterator[tuple[Path, Analysis]]:
+def analyses(
+    paths: Sequence[Path], shapes: InputShapes, allow_none: bool = False
+) -> Iterator[tuple[Path, Analysis]]:
     """Each with the folder that its paths are relative to."""
     # A large graph is millions of objects that all stay alive, so frequent collections find nothing.
     gc.set_threshold(200_000, 50, 100)
-    for folder, model in find_models(paths):
+    for folder, model in find_models(paths, allow_none):
         with Meter(f"Measuring {model.files[0].path if model.files else folder}") as meter:
             analysis = analyse_model(model, shapes, graphs=False, progress=meter)
         yield folder, analysis

@@ -135,11 +135,11 @@ class Search:
     def _problems(self, file: File) -> list[Problem]:
         return self._faults.get(file) or [_unrecognized(file)]
 
-    def failures(self) -> Iterator[Model]:
+    def failures(self, allow_none: bool = False) -> Iterator[Model]:
         """After the search: files named as models that are none, or why there is no model at all."""
         others = [file for file in self._others if file not in self._claimed]
         suspects = [file for file in others if file.name.lower().endswith(_MODEL_SUFFIXES)]
-        if self._found:
+        if self._found or allow_none:
             for file in suspects:
                 yield Model(None, (file,), problems=tuple(self._problems(file)))
             return

@@ -28,8 +28,8 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from (path for name in sorted(names) if (path := Path(parent, name)).is_file())
 
 
-def find_models(paths: Sequence[Path]) -> Iterator[tuple[Path, Model]]:
-    """Each model once, with the folder that its paths are relative to. Always at least one.
+def find_models(paths: Sequence[Path], allow_none: bool = False) -> Iterator[tuple[Path, Model]]:
+    """Each model once, with the folder that its paths are relative to. At least one, unless allowed.
 
     A model's scratch files last until the iteration ends. Raises OSError for a path that cannot be read.
     """
@@ -60,5 +60,5 @@ def find_models(paths: Sequence[Path]) -> Iterator[tuple[Path, Model]]:
             yield from ((root, model) for model in search.models(uploads[root], candidates))
             companions = [file for file in candidates if file in named]
             yield from ((root, model) for model in search.owners(uploads[root], companions))
-        for model in search.failures():
+        for model in search.failures(allow_none):
             yield (roots[model.files[0].outermost] if model.files else paths[0]), model

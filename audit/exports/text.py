@@ -100,6 +100,8 @@ def render(subjects: Sequence[Subject], screen: Screen | None = None) -> str:
     failed = [subject for subject in subjects if subject.report["verdict"] == "fail"]
     passed = [subject for subject in subjects if subject.report["verdict"] == "pass"]
     blocks = ["\n".join(_report(subject, screen)) for subject in (*failed, *passed)]
+    if not subjects:
+        return "There is no model to audit.\n"
     if len(subjects) > 1:
         verdict = "fail" if failed else "pass"
         total = (

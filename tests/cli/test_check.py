@@ -154,3 +154,10 @@ def test_the_shell_completes_commands_and_formats():
 
     assert completed("weighbridge ch") == ["plain,check"]
     assert completed("weighbridge check --format s") == ["plain,sarif"]
+
+
+@pytest.mark.parametrize(("name", "status"), [("firmware.bin", 0), ("model.onnx", 1)])
+def test_allow_none_passes_other_files_but_not_a_broken_model(tmp_path, name, status):
+    (tmp_path / name).write_bytes(b"\xff" * 64)
+    assert weighbridge("check", tmp_path / name).returncode == 1
+    assert weighbridge("check", "--allow-none", tmp_path / name).returncode == status

@@ -1,0 +1,1 @@
+"""Benchmarks: Weighbridge beside a reference, as whole processes, in one run."""
