@@ -1,0 +1,53 @@
+"""PyTorch checkpoints (zip, stream and tar) and TorchScript archives."""
+
+from __future__ import annotations
+
+import re
+
+from parsers.model import Model
+from parsers.upload import File, Upload
+
+_ZIP = b"PK\x03\x04"
+# The pickled integer 0x1950a86a20f9469cfc6c: in binary after the protocol and its frame, or else in decimal.
+_STREAM = re.compile(
+    rb"\x80[\x02-\x05](?:\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19|L119547037146038801333356L",
+    re.S,
+)
+_PREVIEW = b"PYTORCH1"
+_TAR_MEMBERS = (b"sys_info", b"pickle", b"tensors", b"storages")
+_PICKLE = re.compile(rb"\x80[\x02-\x05]|[(c][\w.]{1,64}\n")
+_NAMES_TENSORS = re.compile(rb"torch\._utils.{1,4}_rebuild_|torch\.storage.{1,4}_load_from_bytes", re.S)
+_PICKLE_SEARCH_BYTES = 2**20
+
+
+def _is_tar(head: bytes) -> bool:
+    if head[257:262] != b"ustar":
+        return False
+    first = 1024 if head[156:157] == b"x" else 0
+    return head[first : first + 100].rstrip(b"\0") in _TAR_MEMBERS
+
+
+def _is_bare_pickle(file: File) -> bool:
+    return bool(_PICKLE.match(file.head) and _NAMES_TENSORS.search(file.read(0, _PICKLE_SEARCH_BYTES)))
+
+
+def match(file: File) -> str | None:
+    if file.head.startswith(_ZIP):
+        from parsers.pytorch.archive import format_of
+
+        return format_of(file)
+    if file.head.startswith(_PREVIEW):
+        return "torchscript"
+    return "pytorch" if _STREAM.match(file.head) or _is_tar(file.head) or _is_bare_pickle(file) else None
+
+
+def open_model(file: File, upload: Upload) -> Model:
+    from parsers.pytorch import checkpoints, streams, tars
+
+    if file.head.startswith(_ZIP):
+        return checkpoints.open_zip(file, upload)
+    if file.head.startswith(_PREVIEW):
+        return checkpoints.unsupported(file, "torchscript", "a container from a preview of PyTorch 1.0")
+    if _STREAM.match(file.head):
+        return streams.open_stream(file)
+    return tars.open_tar(file) if _is_tar(file.head) else streams.open_bare_pickle(file)

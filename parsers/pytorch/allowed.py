@@ -1,0 +1,160 @@
+"""The allow-list: which names a pickle may import, and the finding for one that it may not."""
+
+from __future__ import annotations
+
+import re
+import sys
+from dataclasses import dataclass, field
+
+from parsers.model import Problem
+from parsers.pytorch.elements import ELEMENTS, KINDS
+from parsers.pytorch.layers import LAYER_CLASSES
+from parsers.pytorch.records import Global
+from parsers.pytorch.wording import capped, listed, printable
+
+_TYPED = " ".join(f"{kind}Storage {kind}Tensor" for kind in KINDS)
+_SCHEMES = (
+    "per_tensor_affine per_channel_affine per_channel_affine_float_qparams per_tensor_symmetric "
+    "per_channel_symmetric"
+)
+_NAMES = {
+    "collections": "OrderedDict defaultdict Counter deque",
+    "builtins": "set frozenset list dict tuple int float bool complex bytes bytearray slice range object",
+    "_codecs": "encode",
+    "copyreg": "_reconstructor",
+    "argparse": "Namespace",
+    "numpy": "dtype ndarray",
+    "numpy._core.multiarray": "scalar _reconstruct",
+    "torch": f"Size device Tensor {_TYPED} {_SCHEMES} {' '.join(ELEMENTS)}",
+    "torch.cuda": _TYPED,
+    "torch.storage": "UntypedStorage",
+    "torch.serialization": "_get_layout",
+    "torch._tensor": "_rebuild_from_type_v2",
+    "torch._utils": "_rebuild_tensor _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter _rebuild_qtensor "
+    "_rebuild_parameter_with_state _rebuild_sparse_tensor _rebuild_meta_tensor_no_storage",
+    "torch.nn.parameter": "Parameter",
+    "torch.nn.backends.thnn": "_get_thnn_function_backend",
+}
+_SCRIPT_NAMES = (
+    "build_intlist build_doublelist build_boollist build_tensorlist restore_type_tag build_tensor_from_id"
+)
+
+_ALLOWED = {
+    Global(module, name) for module, names in _NAMES.items() for name in names.split()
+} | LAYER_CLASSES
+_SCRIPT_ALLOWED = {Global("torch.jit._pickle", name) for name in _SCRIPT_NAMES.split()}
+LEGACY_WRAPPERS = {Global("__main__", "TensorID"), Global("__main__", "IntList")}
+
+_RENAMED = {
+    "__builtin__": "builtins",
+    "copy_reg": "copyreg",
+    "numpy.core.multiarray": "numpy._core.multiarray",
+}
+# The unpickler maps the names of Python 2, and the verdict must not depend on the Python that runs the audit.
+_FORMER_LIBRARY = (
+    "BaseHTTPServer CGIHTTPServer ConfigParser Cookie Dialog DocXMLRPCServer FileDialog HTMLParser Queue "
+    "ScrolledText SimpleDialog SimpleHTTPServer SimpleXMLRPCServer SocketServer StringIO Tix Tkconstants Tkdnd "
+    "Tkinter UserDict UserList UserString _abcoll _winreg aifc anydbm asynchat asyncore audioop cPickle "
+    "cStringIO cgi cgitb chunk commands cookielib crypt dbhash distutils dumbdbm dummy_thread exceptions gdbm "
+    "htmlentitydefs httplib imghdr imp lib2to3 mailcap markupbase msilib nis nntplib ossaudiodev pipes popen2 "
+    "repr robotparser smtpd sndhdr spwd sunau telnetlib test thread tkColorChooser tkCommonDialog tkFileDialog "
+    "tkFont tkMessageBox tkSimpleDialog ttk urllib2 urlparse uu whichdb xdrlib xmlrpclib"
+)
+_LIBRARY = (sys.stdlib_module_names | set(_FORMER_LIBRARY.split())) - {"__main__"}
+_PLAIN_DTYPE = re.compile(r"[<>|=]?[biufcSUVMm?]\d{0,12}")
+_HAS_OBJECTS = 1
+
+_SAVE_WEIGHTS = (
+    "Do not load this file unless you trust its source. If it is your own, save only `model.state_dict()` and "
+    "plain values with `torch.save`, or use safetensors."
+)
+
+
+@dataclass(slots=True)
+class Use:
+    """Where a pickle first names a global, and what it does with it."""
+
+    offset: int
+    allocated: bool = False
+    called: bool = False
+    handed_on: bool = False
+    """Given to a call, which may in turn call it."""
+
+
+@dataclass(slots=True)
+class Imports:
+    """All that a pickle asks of the program that loads it."""
+
+    uses: dict[Global, Use] = field(default_factory=dict)
+    refused: dict[str, int] = field(default_factory=dict)
+    """Unsafe actions other than imports, each with the offset of its opcode."""
+
+
+def canonical(module: str, name: str) -> Global:
+    return Global(_RENAMED.get(module, module), name)
+
+
+def is_archive_class(name: Global) -> bool:
+    """Whether the name refers to code inside a TorchScript archive, which is no import."""
+    return name.module.partition(".")[0] == "__torch__"
+
+
+def holds_objects(code: object, state: object) -> bool:
+    """Whether a numpy dtype, by its type code and its state, has Python objects for elements."""
+    flags = state[7] if isinstance(state, tuple) and len(state) > 7 else 0
+    plain = isinstance(code, str) and _PLAIN_DTYPE.fullmatch(code)
+    return not plain or not isinstance(flags, int) or bool(flags & _HAS_OBJECTS)
+
+
+def _is_inert_class(name: Global, use: Use) -> bool:
+    # A dotted name walks through attributes, and so can reach the standard library from any module.
+    outside = name.module.partition(".")[0] not in _LIBRARY and "." not in name.name
+    return outside and use.allocated and not use.called and not use.handed_on
+
+
+def _refusal(action: str, file: str, where: str, offset: int | None) -> Problem:
+    message = f"Loading {where} would {action}. That can run code."
+    return Problem("security.code-execution", message, _SAVE_WEIGHTS, file=file, offset=offset)
+
+
+class Inspector:
+    """Judges every pickle of one file. Each name is reported once."""
+
+    def __init__(self, file: str, *, script: bool = False, legacy: bool = False) -> None:
+        self._file = file
+        self._script = script
+        self._legacy = legacy
+        self._refusals: dict[object, Problem] = {}
+        self._classes: dict[str, int | None] = {}
+
+    def _allows(self, name: Global) -> bool:
+        if self._script and (name in _SCRIPT_ALLOWED or is_archive_class(name)):
+            return True
+        return name in _ALLOWED or (self._legacy and name in LEGACY_WRAPPERS)
+
+    def inspect(self, imports: Imports, where: str, start: int | None) -> None:
+        """`start` is the pickle's place in the file, unless it is compressed."""
+        for name, use in imports.uses.items():
+            if self._allows(name):
+                continue
+            shown, offset = printable(str(name)), None if start is None else start + use.offset
+            if _is_inert_class(name, use):
+                self._classes.setdefault(shown, offset)
+            else:
+                action = f"{'call' if use.called else 'import'} {shown}, which is not on the allow-list"
+                self._refusals.setdefault(name, _refusal(action, self._file, where, offset))
+        for action, at in imports.refused.items():
+            offset = None if start is None else start + at
+            self._refusals.setdefault(action, _refusal(action, self._file, where, offset))
+
+    def problems(self) -> list[Problem]:
+        problems = capped(list(self._refusals.values()))
+        if self._classes:
+            message = (
+                f"{self._file} holds objects of {listed(list(self._classes), 12)}. Loading it imports the code "
+                "of each such class, which is not in the file and was not checked."
+            )
+            hint = "Save `model.state_dict()` and plain values, so that it loads with `weights_only=True`."
+            offset = next(iter(self._classes.values()))
+            problems.append(Problem("security.unknown-class", message, hint, file=self._file, offset=offset))
+        return problems

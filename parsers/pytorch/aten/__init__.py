@@ -1,0 +1,1 @@
+"""What is known of torch's operators: argument names, categories, shapes and cost."""

@@ -1,0 +1,70 @@
+"""Opens a torch zip, and makes a Model of what a checkpoint of any container holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+from parsers.model import Graph, Model, Problem
+from parsers.pytorch.allowed import Inspector
+from parsers.pytorch.archive import Archive, format_of, kind_of, other_kind
+from parsers.pytorch.aten.inference import infer
+from parsers.pytorch.contents import Contents
+from parsers.pytorch.ledger import Ledger
+from parsers.pytorch.modules import module_graph
+from parsers.upload import File, Upload
+
+
+def unsupported(file: File, format: str, kind: str) -> Model:
+    message = f"{file.path} is {kind}, which Weighbridge does not read."
+    hint = "Audit the model as a state dict, as TorchScript or as ONNX."
+    return Model(format, (file,), problems=(Problem("file.unrecognized", message, hint, file=file.path),))
+
+
+def checkpoint(file: File, version: str | None, ledger: Ledger, root: object) -> Model:
+    """The tensors and the graph of a checkpoint's object, without the problems of its container."""
+    ledger.enter(root)
+    graph, problems = module_graph(root, ledger)
+    return assemble("pytorch", file, version, ledger, graph, problems)
+
+
+def assemble(
+    format: str,
+    file: File,
+    version: str | None,
+    ledger: Ledger,
+    graph: Graph | None,
+    problems: Iterable[Problem],
+) -> Model:
+    return Model(
+        format,
+        (file,),
+        graph,
+        ledger.tensors(),
+        tuple(problems),
+        format_version=version,
+        producer="pytorch",
+        infer=partial(infer, graph) if graph else None,
+    )
+
+
+def with_problems(model: Model, problems: Iterable[Problem]) -> Model:
+    return replace(model, problems=(*problems, *model.problems))
+
+
+def open_zip(file: File, upload: Upload) -> Model:
+    archive = Archive(file, upload)
+    if kind := other_kind(archive.records):
+        return unsupported(file, "pytorch", kind)
+    if (format_of(file) if archive.cut else kind_of(set(archive.records))) == "torchscript":
+        from parsers.pytorch.script.opening import open_script
+
+        return open_script(archive)
+    contents = Contents(archive, Inspector(file.path))
+    root = contents.load("data.pkl")
+    ledger = contents.ledger()
+    version = archive.version()
+    model = checkpoint(file, f"zip {version}" if version else "zip", ledger, root)
+    problems, checksums = contents.finish(ledger)
+    return replace(with_problems(model, problems), checksums=checksums)

@@ -1,0 +1,137 @@
+"""Reads the pickles and storages of a torch zip, for checkpoints and TorchScript alike."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from parsers.model import Checksum, Problem
+from parsers.pytorch.allowed import Inspector
+from parsers.pytorch.archive import WEIGHTS_RECORD, Archive
+from parsers.pytorch.ledger import Blob, Ledger
+from parsers.pytorch.pickles import Pickle, interpret
+from parsers.pytorch.rebuilding import Storages
+from parsers.pytorch.wording import capped, listed
+
+_PICKLE_SUFFIXES = (".pkl", ".debug_pkl")
+
+
+class Contents:
+    """What one archive holds. Call `load` for the main pickles, then `ledger`, and `finish` last."""
+
+    def __init__(self, archive: Archive, inspector: Inspector) -> None:
+        self.archive = archive
+        self.storages = Storages()
+        self.problems: list[Problem] = []
+        self.broken = False
+        """A record that describes the model is absent or unreadable."""
+        self._inspector = inspector
+        self._loaded: set[str] = set()
+        self._blobs: dict[str, Blob] = {}
+        self._path = archive.file.path
+
+    def corrupt(self, message: str, record: str | None = None, hint: str | None = None) -> None:
+        """Report a fault, unless the damage that explains it is already reported."""
+        archive = self.archive
+        found = archive.records.get(record or "")
+        if archive.is_sound(record or "") and (found or not archive.cut):
+            self.problems.append(Problem("file.corrupt", message, hint, self._path, found and found.offset))
+
+    def require(self, name: str) -> bytes | None:
+        if name in self.archive.records:
+            return self.archive.read(name)
+        self.broken = True
+        self.corrupt(f"{self._path} lacks its record {name}, so torch cannot load it.")
+        return None
+
+    def _interpret(self, name: str, data: bytes, storages: Storages) -> Pickle:
+        record = self.archive.records[name]
+        self._loaded.add(name)
+        result = interpret(data, storages)
+        start = None if record.deflated else record.offset
+        self._inspector.inspect(result.imports, f"{name} in {self._path}", start)
+        return result
+
+    def load(self, name: str) -> object:
+        """What a pickle holds. Its storages lie in the folder of the same name."""
+        if (data := self.require(name)) is None:
+            return None
+        self.storages.folder = name.removesuffix(".pkl") + "/"
+        result = self._interpret(name, data, self.storages)
+        if fault := result.fault:
+            self.corrupt(
+                f"The pickle {name} cannot be read from its byte {fault.offset:,} on: {fault}.", name
+            )
+        self.broken |= result.fault is not None or not self.archive.is_sound(name)
+        return result.value
+
+    def ledger(self) -> Ledger:
+        archive = self.archive
+        for name, storage in self.storages.declared.items():
+            if record := archive.records.get(name):
+                length = max(storage.nbytes or 0, record.size) if name == archive.partial else record.size
+                self._blobs[name] = Blob(record.offset, length, archive.locate(name), not record.deflated)
+        order = archive.text("byteorder")
+        if order not in (None, "little", "big"):
+            self.corrupt(f"The record byteorder says {order!r}, and not little or big.", "byteorder")
+        return Ledger(self._path, self._blobs, big_endian=order == "big")
+
+    def _inspect_the_rest(self) -> None:
+        for name in self.archive.records:
+            if name.endswith(_PICKLE_SUFFIXES) and name not in self._loaded:
+                fault = self._interpret(name, self.archive.read(name), Storages()).fault
+                if fault and self.archive.is_sound(name):
+                    message = f"The pickle {name} was checked only up to its byte {fault.offset:,}: {fault}."
+                    self.problems.append(Problem("audit.incomplete", message, file=self._path))
+
+    def _check_layout(self) -> None:
+        archive = self.archive
+        version = archive.version()
+        if not archive.top:
+            hint = "It was probably unpacked and zipped again. Zip the folder, not the files in it."
+            self.corrupt(
+                f"The records of {self._path} are not under one folder, as torch requires.", hint=hint
+            )
+        elif version is None:
+            self.corrupt(f"{self._path} lacks its record version, so torch cannot load it.")
+        elif not version[:1].isdecimal():
+            self.corrupt(f"The record version holds {version!r}, which is no number.", "version")
+        if (
+            not archive.has_crcs
+            and any(r.size and not r.deflated for r in archive.records.values())
+            and not archive.cut
+        ):
+            message = f"{self._path} was written without CRCs, so a changed byte in it cannot be noticed."
+            self.problems.append(Problem("audit.incomplete", message, file=self._path, severity="info"))
+
+    def _unused(self) -> None:
+        records = self.archive.records
+        spare = [n for n in records if WEIGHTS_RECORD.fullmatch(n) and n not in self.storages.declared]
+        if spare and not self.broken and not self.archive.cut:
+            size = sum(records[name].size for name in spare)
+            message = f"No tensor lies in {listed(spare)}, which is {size:,} bytes of {self._path}."
+            self.problems.append(
+                Problem("weights.unused", message, None, self._path, records[spare[0]].offset)
+            )
+
+    def _cut(self, cut: Problem, ledger: Ledger) -> Problem:
+        archive = self.archive
+        lost = [t.name for view, t in ledger.items() if view.storage and t.data is None]
+        in_weights = bool(lost) or bool(WEIGHTS_RECORD.fullmatch(archive.partial or ""))
+        message = cut.message + (
+            f" It breaks off in the record {archive.partial}." if archive.partial else ""
+        )
+        message += f" There is no data for {listed(lost)}." if lost else ""
+        tensor = lost[0] if lost else None
+        return replace(cut, message=message, in_weights=in_weights, tensor=tensor)
+
+    def finish(self, ledger: Ledger) -> tuple[tuple[Problem, ...], tuple[Checksum, ...]]:
+        archive = self.archive
+        self._inspect_the_rest()
+        self._check_layout()
+        self._unused()
+        checksums = archive.checksums()
+        damage = [self._cut(archive.cut, ledger)] if archive.cut else capped(list(archive.damaged.values()))
+        # What a damaged pickle declares is not held against the records.
+        declared = [s for name, s in self.storages.declared.items() if name != archive.partial]
+        sizes = [] if self.broken else ledger.problems(declared, cut=archive.cut is not None)
+        return (*damage, *self._inspector.problems(), *capped(self.problems), *sizes), checksums

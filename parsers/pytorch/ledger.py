@@ -1,0 +1,253 @@
+"""Names the tensors that a file holds, places each in its record, and checks the records' sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from parsers.dtypes import DTYPES
+from parsers.limits import MAX_TENSORS, require_within
+from parsers.model import Encoding, Problem, Role, Tensor, Type, Value
+from parsers.pytorch.packed import unpacked
+from parsers.pytorch.quantization import affine
+from parsers.pytorch.records import Instance, Packed, Sparse, Storage, View, children
+from parsers.pytorch.wording import Names, capped, joined, listed, shape_text
+from parsers.reading import Array, read_values
+from parsers.roles import role_from_name
+from parsers.upload import Extent
+
+_CONTAINERS = (dict, list, tuple, Instance, Packed, Sparse, View, Storage)
+_SCHEME_PARTS = ("scales", "zero_points")
+_MOST_CHANNELS = 2**26
+"""Scales of all tensors together, which are held in memory."""
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """The bytes behind a storage."""
+
+    offset: int
+    """Where they start, or should start, in the file."""
+    length: int
+    extent: Extent | None
+    """None where they cannot be trusted, for a reason that is already reported."""
+    in_place: bool = True
+
+
+def _is_optimizer(value: object) -> bool:
+    table = value.attributes if isinstance(value, Instance) else value
+    return isinstance(table, dict) and "param_groups" in table and "state" in table
+
+
+class Ledger:
+    """The distinct tensors of one file."""
+
+    def __init__(self, file: str, blobs: Mapping[str, Blob], big_endian: bool = False) -> None:
+        self._file = file
+        self._blobs = blobs
+        self._big_endian = big_endian
+        self._tensors: dict[View, Tensor] = {}
+        self._names = Names()
+        self._visited: dict[int, object] = {}
+        self._packed: dict[Instance, object] = {}
+        self._channels = 0
+        self._misfits: list[Problem] = []
+        self.paths: dict[Instance, str] = {}
+        """The first path to each module, or other object."""
+        self.bound: set[View] = set()
+
+    def _place(self, view: View, name: str, role: Role) -> Tensor:
+        storage = view.storage
+        blob = self._blobs.get(storage.record) if storage else None
+        data: tuple[Extent, ...] | None = None
+        offset = None
+        if storage and blob:
+            offset = blob.offset + (min(view.start, blob.length) if blob.in_place else 0)
+            if blob.extent and view.reach == 0:
+                data = ()
+            elif blob.extent and view.start + view.reach <= min(self._end(storage), blob.extent.length):
+                data = (Extent(blob.extent.local, blob.extent.offset + view.start, view.reach),)
+        file, nbytes = (None, 0) if view.meta else (self._file, view.nbytes)
+        dtype = view.element.dtype
+        return Tensor(
+            name, dtype, view.shape, nbytes, data, file, offset, role, None, view.strides, self._big_endian
+        )
+
+    def _end(self, storage: Storage) -> int:
+        """The byte of its record at which a storage ends."""
+        return (
+            self._blobs[storage.record].length if storage.nbytes is None else storage.start + storage.nbytes
+        )
+
+    def integers(self, view: View, limit: int) -> list[int] | None:
+        values = read_values(self._place(view, "", "constant"), limit)
+        return values.tolist() if values is not None and values.dtype.kind in "iu" else None
+
+    def unpack(self, value: object) -> object:
+        """A packed object as Packed, and any other value as it is."""
+        if not isinstance(value, Instance):
+            return value
+        if value not in self._packed:
+            self._packed[value] = unpacked(value, self.integers)
+        return self._packed[value]
+
+    def _misfit(self, tensor: Tensor, message: str) -> None:
+        self._misfits.append(
+            Problem("weights.shape-mismatch", message, None, self._file, tensor.offset, tensor=tensor.name)
+        )
+
+    def _per_channel(self, part: float | View, what: str, tensor: Tensor, axis: int) -> Array | None:
+        if not isinstance(part, View):
+            return np.array([part])
+        count, needed = math.prod(part.shape), tensor.shape[axis] if axis < len(tensor.shape) else None
+        if count != needed:
+            shape = shape_text(tensor.shape)
+            self._misfit(tensor, f"{tensor.name} is {shape} and has {count:,} {what} along its axis {axis}.")
+            return None
+        stored = self._place(part, "", "scale")
+        self._channels += count if stored.data else 0
+        require_within(self._channels, _MOST_CHANNELS, "quantization scales and zero points")
+        return read_values(stored, count)
+
+    def _encoding(self, view: View, tensor: Tensor) -> Encoding | None:
+        if view.quantizer is None:
+            return None
+        axis = view.quantizer.axis
+        scales = self._per_channel(view.quantizer.scale, "scales", tensor, axis)
+        zeros = (
+            None if scales is None else self._per_channel(view.quantizer.zero, "zero points", tensor, axis)
+        )
+        if scales is None or zeros is None or scales.size != zeros.size:
+            return None
+        return affine(scales, zeros, view.shape, axis)
+
+    def _add(self, view: View, path: str, role: Role | None) -> None:
+        require_within(len(self._tensors) + 1, MAX_TENSORS, "tensors")
+        name = self._names.claim(path or "tensor")
+        tensor = self._place(view, name, role or role_from_name(name, view.shape))
+        if view.quantizer:
+            encoding = self._encoding(view, tensor)
+            role = role or ("weight" if len(view.shape) > 1 else tensor.role)
+            tensor = replace(tensor, encoding=encoding, data=tensor.data if encoding else None, role=role)
+        self._tensors[view] = tensor
+
+    def _check_sparse(self, sparse: Sparse, path: str) -> None:
+        *_, indices, values = sparse.parts.values()
+        axis = len(indices.shape) - 1 if len(sparse.parts) == 3 else 0
+        if indices.shape and values.shape[axis : axis + 1] != indices.shape[-1:]:
+            self._misfit(
+                self._place(values, joined(path, "values"), "constant"),
+                f"The sparse tensor {path} has indices for {indices.shape[-1]:,} entries, "
+                f"but its values are {shape_text(values.shape)}.",
+            )
+
+    def enter(self, root: object, path: str = "") -> None:
+        """Name all tensors that can be reached from `root`, each by its first path. Each object is met once."""
+        pending: list[tuple[Iterator[tuple[str, object]], str, Role | None]] = [
+            (iter([("", root)]), path, None)
+        ]
+        while pending:
+            members, above, role = pending[-1]
+            step, value = next(members, (None, None))
+            if step is None:
+                pending.pop()
+            elif isinstance(value, _CONTAINERS) and id(value) not in self._visited:
+                self._visited[id(value)] = value
+                here, value = joined(above, step), self.unpack(value)
+                if isinstance(value, Storage):
+                    value = View(value, value.element, 0, (value.count or 0,), (1,))
+                if isinstance(value, View):
+                    if value in self._tensors:
+                        continue
+                    self._add(value, here, "scale" if step in _SCHEME_PARTS else role)
+                elif isinstance(value, Sparse):
+                    self._check_sparse(value, here)
+                elif isinstance(value, Instance):
+                    self.paths[value] = here
+                pending.append((children(value), here, "state" if _is_optimizer(value) else role))
+
+    def tensor(self, view: View) -> Tensor:
+        if view not in self._tensors:
+            self._add(view, "", None)
+        return self._tensors[view]
+
+    def bind(self, view: View, use: str, node: str, role: Role | None = None) -> Value:
+        """The tensor as a weight of a node. Its first reader owns it, and may tell what it is for."""
+        tensor = self.tensor(view)
+        if view not in self.bound:
+            self.bound.add(view)
+            role = role if role and tensor.role == "constant" else tensor.role
+            tensor = self._tensors[view] = replace(tensor, node=node, role=role)
+        return Value(use, Type(tensor.dtype, tensor.shape), tensor)
+
+    def items(self) -> Iterable[tuple[View, Tensor]]:
+        return self._tensors.items()
+
+    def tensors(self) -> tuple[Tensor, ...]:
+        return tuple(self._tensors.values())
+
+    def _problem(self, rule: str, message: str, tensor: Tensor | None, sizes: tuple[int, int]) -> Problem:
+        offset, node, name = (tensor.offset, tensor.node, tensor.name) if tensor else (None, None, None)
+        return Problem(rule, message, None, self._file, offset, node, name, *sizes)
+
+    def _record_problem(self, storage: Storage, views: list[View]) -> Problem | None:
+        blob = self._blobs.get(storage.record)
+        # A short record is laid to the tensor that loses data by it.
+        views = sorted(views, key=lambda view: self._tensors[view].data is not None)
+        tensor = self._tensors[views[0]] if views else None
+        holds = f", which holds {listed([self._tensors[view].name for view in views])}," if views else ""
+        needed = storage.nbytes
+        if blob is None:
+            needed = max((view.start + view.reach for view in views), default=0) if needed is None else needed
+            message = f"The record {storage.record}{holds} is absent. It should have {needed:,} bytes."
+            return self._problem("weights.missing", message, tensor, (needed, 0))
+        if needed is not None and blob.length != needed:
+            message = (
+                f"The record {storage.record}{holds} has {blob.length:,} bytes, but its {storage.count:,} "
+                f"{storage.element.dtype} elements need {needed:,}."
+            )
+            return self._problem("weights.size-mismatch", message, tensor, (needed, blob.length))
+        for view in views:
+            end = view.start + view.reach
+            room = min(self._end(view.storage or storage), blob.length)
+            if view.reach and end > room:
+                tensor = self._tensors[view]
+                message = (
+                    f"{tensor.name} is {shape_text(view.shape)} with strides {shape_text(view.strides)} from element "
+                    f"{view.offset:,}, so it needs {end:,} bytes of the record {storage.record}, which has {room:,}."
+                )
+                return self._problem("weights.size-mismatch", message, tensor, (end, room))
+        return None
+
+    def _unmeasured(self) -> Iterator[Problem]:
+        meta = [tensor.name for view, tensor in self._tensors.items() if view.meta]
+        if meta:
+            message = (
+                f"No values are stored for {listed(meta)}: saved from the meta device, they have only shapes."
+            )
+            hint = "Load or initialise the weights before saving."
+            yield Problem("audit.incomplete", message, hint, self._file, tensor=meta[0])
+        opaque = [t for t in self._tensors.values() if t.data and t.dtype not in DTYPES]
+        if opaque:
+            names = listed([f"{tensor.name} ({tensor.dtype})" for tensor in opaque])
+            message = f"The values of {names} were not measured: such elements are not decoded."
+            yield Problem(
+                "audit.incomplete", message, None, self._file, opaque[0].offset, tensor=opaque[0].name
+            )
+
+    def problems(self, declared: Iterable[Storage], *, cut: bool = False) -> list[Problem]:
+        """One problem at most for each storage. In a file that is cut, absent records are no further fault."""
+        views: dict[str, list[View]] = {}
+        for view in self._tensors:
+            if view.storage:
+                views.setdefault(view.storage.record, []).append(view)
+        found = [
+            problem
+            for storage in declared
+            if not (cut and storage.record not in self._blobs)
+            and (problem := self._record_problem(storage, views.get(storage.record, [])))
+        ]
+        return [*capped(found), *capped(self._misfits), *self._unmeasured()]

@@ -1,0 +1,184 @@
+"""The graph of a whole pickled module: a node for each layer, joined wherever a Sequential gives the order."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+
+from parsers.limits import MAX_DEPTH
+from parsers.model import Attribute, Graph, Node, Operator, Problem, Setting, Value
+from parsers.pytorch.aten.table import operator_for
+from parsers.pytorch.layers import LAYER_CLASSES, weight_shapes
+from parsers.pytorch.ledger import Ledger
+from parsers.pytorch.records import Instance, View, children
+from parsers.pytorch.settings import as_setting, is_setting
+from parsers.pytorch.wording import Names, capped, joined, listed, printable, shape_text
+
+_SEARCHED_OBJECTS = 1000
+_REPEATS = 16
+"""How many times over shared modules may be laid out, on top of an allowance."""
+_ALLOWANCE = 100_000
+_OPAQUE = Operator(doc="A module whose forward is not in the file.", macs=lambda *_: None)
+
+
+def _is_module(value: object) -> bool:
+    return isinstance(value, Instance) and "_modules" in value.attributes
+
+
+def _find_module(root: object) -> Instance | None:
+    """The root, or the module nearest to it, as in `{"model": model, "epoch": 3}`."""
+    pending = deque([root])
+    for _ in range(_SEARCHED_OBJECTS):
+        if not pending:
+            break
+        value = pending.popleft()
+        if isinstance(value, Instance) and _is_module(value):
+            return value
+        members = (member for _, (_, member) in zip(range(_SEARCHED_OBJECTS), children(value), strict=False))
+        pending.extend(member for member in members if isinstance(member, dict | list | tuple | Instance))
+    return None
+
+
+def _submodules(module: Instance) -> list[tuple[str, Instance]]:
+    return [(step, m) for step, m in children(module.table("_modules")) if isinstance(m, Instance)]
+
+
+def _layer(module: Instance) -> str | None:
+    return module.cls.name if module.cls in LAYER_CLASSES else None
+
+
+def _settings(module: Instance) -> dict[str, Setting]:
+    public = ((key, value) for key, value in children(module.attributes) if not key.startswith("_"))
+    return {printable(key): as_setting(value) for key, value in public if is_setting(value)}
+
+
+class _Builder:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.names = Names()
+        self.names.claim("input")
+        self.work = _ALLOWANCE + _REPEATS * sum(
+            1
+            + len(m.attributes)
+            + len(m.table("_parameters"))
+            + len(m.table("_buffers"))
+            + len(m.table("_modules"))
+            for m in ledger.paths
+        )
+        self.work = min(self.work, 20_000_000)
+        self.open: list[Instance] = []
+        self.checked: dict[Instance, bool] = {}
+        self.misfits: list[Problem] = []
+        self.unchecked: list[str] = []
+        self.stopped = False
+
+    def _weights(self, module: Instance) -> dict[str, View]:
+        tables = (module.table("_parameters"), module.table("_buffers"), module.attributes)
+        self.work -= sum(map(len, tables))
+        return {printable(k): v for table in tables for k, v in children(table) if isinstance(v, View)}
+
+    def check(self, module: Instance, name: str) -> bool:
+        """Whether a module's weights fit its settings."""
+        if module not in self.checked and self.work >= 0:
+            self.checked[module] = self._fits(module, name)
+        return self.checked.get(module, False)
+
+    def _fits(self, module: Instance, name: str) -> bool:
+        layer, weights = _layer(module) or "", self._weights(module)
+        shapes = weight_shapes(layer, _settings(module))
+        if shapes is None:
+            self.unchecked.append(name)
+            return True
+        wrong = [use for use, shape in shapes.items() if use in weights and weights[use].shape != shape]
+        if wrong:
+            view, tensor = weights[wrong[0]], self.ledger.tensor(weights[wrong[0]])
+            message = (
+                f"{tensor.name} is {shape_text(view.shape)}, but the settings of the {layer} layer {name} "
+                f"call for {shape_text(shapes[wrong[0]])}."
+            )
+            message += f" Its {listed(wrong[1:])} cannot fit either." if wrong[1:] else ""
+            self.misfits.append(
+                Problem(
+                    "weights.shape-mismatch", message, None, tensor.file, tensor.offset, name, tensor.name
+                )
+            )
+        return not wrong
+
+    def _node(self, module: Instance, path: str, source: str | None, graphs: tuple[Graph, ...]) -> Node:
+        layer = _layer(module)
+        op = f"nn.{layer}" if layer else printable(str(module.cls))
+        name = self.names.claim(path or op.rpartition(".")[2] or "module")
+        bound = tuple(self.ledger.bind(view, use, name) for use, view in self._weights(module).items())
+        hooked = module.table("_forward_hooks") or module.table("_forward_pre_hooks")
+        operator = operator_for(op) if layer and not graphs else _OPAQUE
+        if not self.check(module, name) or hooked:
+            operator = replace(_OPAQUE, category=operator.category)
+        return Node(
+            name,
+            op,
+            (source,) if source else (),
+            (name,),
+            tuple(Attribute(key, value) for key, value in _settings(module).items()),
+            bound,
+            graphs,
+            operator=operator,
+            input_names=("input",) if source else (),
+        )
+
+    def members(self, module: Instance, path: str) -> list[Node]:
+        """The submodules of a module whose forward is unknown, with no edges between them."""
+        nodes: list[Node] = []
+        for step, member in _submodules(module):
+            self.chain(member, joined(path, step), None, nodes)
+        return nodes
+
+    def chain(self, module: Instance, path: str, source: str | None, nodes: list[Node]) -> str | None:
+        """Add the nodes of a module that reads `source`, and give the value that it makes."""
+        self.work -= 1 + len(module.table("_modules"))
+        if self.work < 0 or module in self.open or len(self.open) >= MAX_DEPTH:
+            self.stopped = True
+            return source
+        self.open.append(module)
+        if _layer(module) == "Sequential":
+            for step, member in _submodules(module):
+                source = self.chain(member, joined(path, step), source, nodes)
+        elif source is None and _submodules(module):
+            nodes.extend(self.members(module, path))
+            if self._weights(module) or _layer(module) not in ("ModuleList", "ModuleDict"):
+                nodes.append(self._node(module, path, None, ()))
+                source = nodes[-1].name
+        else:
+            inner = self.members(module, path)
+            graphs = (Graph("modules", tuple(inner), partial=True),) if inner else ()
+            nodes.append(self._node(module, path, source, graphs))
+            source = nodes[-1].name
+        self.open.pop()
+        return source
+
+
+def module_graph(root: object, ledger: Ledger) -> tuple[Graph | None, list[Problem]]:
+    """Every module in the file has its weights checked, and the one nearest to the root gives the graph."""
+    module = _find_module(root)
+    if module is None:
+        return None, []
+    builder, path = _Builder(ledger), ledger.paths.get(module, "")
+    nodes: list[Node] = []
+    if _layer(module) == "Sequential" or (_layer(module) and not _submodules(module)):
+        result = builder.chain(module, path, "input", nodes) or "input"
+        graph = Graph("main", tuple(nodes), (Value("input"),), (Value(result),), partial=builder.stopped)
+    else:
+        builder.chain(module, path, None, nodes)
+        graph = Graph("main", tuple(nodes), partial=True)
+    for other, other_path in ledger.paths.items():
+        if _layer(other):
+            builder.check(other, other_path)
+    problems = capped(builder.misfits)
+    if builder.unchecked:
+        message = f"The weights of {listed(builder.unchecked)} were not checked: the settings that size them are absent."
+        problems.append(Problem("audit.incomplete", message))
+    if builder.stopped:
+        message = (
+            "The graph is not whole: its modules hold themselves, or are nested or repeated past the limit."
+        )
+        problems.append(Problem("audit.incomplete", message))
+    return graph, problems

@@ -1,0 +1,342 @@
+"""Interprets pickle opcodes into inert records. Nothing that a pickle names is imported or called."""
+
+from __future__ import annotations
+
+import pickletools
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from io import BytesIO
+from typing import Any
+
+from parsers.limits import MAX_STRUCTURE_BYTES, require_within
+from parsers.model import Malformed
+from parsers.pytorch.allowed import Imports, Use, canonical, holds_objects
+from parsers.pytorch.rebuilding import rebuild
+from parsers.pytorch.records import Boxed, Global, Instance
+from parsers.pytorch.wording import printable
+from parsers.upload import File
+
+MAX_OPCODES = 32_000_000
+MAX_HELD = 8_000_000
+"""Entries of the memo, and of the stack."""
+MAX_MARKS = 10_000
+_COPY_ALLOWANCE = 1_000_000
+
+_FIRST_WINDOW = 4096
+
+Persistent = Callable[[object], object]
+"""Makes the record for a persistent id, and raises ValueError for one that torch would refuse."""
+
+_DTYPE = Global("numpy", "dtype")
+_RECONSTRUCTOR = Global("copyreg", "_reconstructor")
+_FROM_TYPE = Global("torch._tensor", "_rebuild_from_type_v2")
+_MAPPINGS = {Global("collections", name) for name in ("OrderedDict", "Counter")} | {
+    Global("builtins", "dict")
+}
+_UNKNOWN = Global("", "")
+
+
+@dataclass(slots=True)
+class Pickle:
+    """What one pickle holds. After a fault, `value` is what had been built."""
+
+    value: object = None
+    imports: Imports = field(default_factory=Imports)
+    length: int = 0
+    fault: Malformed | None = None
+    cut: bool = False
+    """The fault is that the bytes ran out."""
+
+
+def _line(source: BytesIO) -> bytes:
+    line = source.readline()
+    if not line.endswith(b"\n"):
+        raise ValueError("a line has no end")
+    return line[:-1]
+
+
+def _text(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("latin-1")
+
+
+def _quoted(source: BytesIO) -> str:
+    line = _line(source)
+    if len(line) < 2 or line[0] != line[-1] or line[0] not in b"'\"":
+        raise ValueError("a string has no quotes")
+    with warnings.catch_warnings(action="ignore"):
+        return line[1:-1].decode("unicode_escape")
+
+
+def _two_lines(source: BytesIO) -> tuple[str, str]:
+    return _line(source).decode(), _line(source).decode()
+
+
+# pickletools reads these as ASCII with escapes; the unpickler does not.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "GLOBAL": _two_lines,
+    "INST": _two_lines,
+    "STRING": _quoted,
+    "PERSID": lambda source: _text(_line(source)),
+}
+
+
+def _key(key: object) -> object:
+    small = isinstance(key, int) and abs(key) < 2**60
+    return key if small or key is None or isinstance(key, str | bytes | float) else Boxed(key)
+
+
+class _Machine:
+    def __init__(self, persistent: Persistent) -> None:
+        self.persistent = persistent
+        self.result = Pickle()
+        self.stack: list[object] = []
+        self.marked: list[list[object]] = []
+        self.memo: dict[int, object] = {}
+        self.offset = 0
+        self.copied = 0
+
+    def push(self, value: object) -> None:
+        self.stack.append(value)
+
+    def take(self, count: int) -> tuple[object, ...]:
+        if len(self.stack) < count:
+            raise IndexError
+        taken = tuple(self.stack[-count:])
+        del self.stack[-count:]
+        return taken
+
+    def mark(self) -> None:
+        self.marked.append(self.stack)
+        self.stack = []
+        require_within(len(self.marked), MAX_MARKS, "nested levels in a pickle")
+
+    def since_mark(self) -> list[object]:
+        items, self.stack = self.stack, self.marked.pop()
+        return items
+
+    def put(self, index: int) -> None:
+        if not 0 <= index < 2**32:
+            raise ValueError("a memo index is out of range")
+        self.memo[index] = self.stack[-1]
+
+    def refuse(self, action: str) -> None:
+        self.result.imports.refused.setdefault(action, self.offset)
+
+    def find(self, module: object, name: object) -> Global:
+        if not isinstance(module, str) or not isinstance(name, str):
+            self.refuse("import a name that it computes")
+            return _UNKNOWN
+        found = canonical(module, name)
+        self.result.imports.uses.setdefault(found, Use(self.offset))
+        return found
+
+    def extension(self) -> None:
+        self.refuse("import a name from the extension registry")
+        self.push(_UNKNOWN)
+
+    def use(self, name: Global) -> Use:
+        return self.result.imports.uses.get(name) or Use(self.offset)
+
+    def charge(self, items: int) -> None:
+        """Count work on members, which a shared reference lets a few bytes ask for again and again."""
+        self.copied += items
+        require_within(self.copied, _COPY_ALLOWANCE + 4 * self.offset, "repeated references in a pickle")
+
+    def arguments(self, args: object) -> tuple[object, ...]:
+        if not isinstance(args, tuple | list):
+            raise ValueError("the arguments of a call are not a tuple")
+        self.charge(len(args))
+        for argument in args:
+            if isinstance(argument, Global):
+                self.use(argument).handed_on = True
+        return tuple(args)
+
+    def allocate(self, cls: object, args: object) -> object:
+        if not isinstance(cls, Global):
+            self.refuse("allocate a class that it computes")
+            cls = _UNKNOWN
+        self.use(cls).allocated = True
+        return {} if cls in _MAPPINGS else Instance(cls, self.arguments(args))
+
+    def call(self, callee: object, args: object) -> object:
+        if not isinstance(callee, Global):
+            self.refuse("call an object that it has built")
+            callee = _UNKNOWN
+        self.use(callee).called = True
+        if callee == _RECONSTRUCTOR and isinstance(args, tuple) and len(args) == 3:
+            return self.allocate(args[0], args[1:])
+        if callee == _FROM_TYPE and isinstance(args, tuple) and len(args) == 4:
+            return self.subclass(*args)
+        # The archive's unpickler takes an enum's value without a tuple around it.
+        bare = callee.module.startswith("__torch__") and not isinstance(args, tuple)
+        given = self.arguments((args,) if bare else args)
+        if callee in _MAPPINGS:
+            return self.mapping(given[0] if given else [])
+        if callee == _DTYPE and holds_objects(given[0] if given else None, None):
+            self.refuse("build a numpy array of Python objects")
+        return rebuild(callee, given)
+
+    def subclass(self, function: object, cls: object, args: object, _state: object) -> object:
+        if isinstance(function, Global) and function == _FROM_TYPE:
+            self.refuse(f"call {_FROM_TYPE} on itself")
+            return None
+        self.allocate(cls, ())
+        return self.call(function, args)
+
+    def mapping(self, source: object) -> dict[object, object]:
+        if not isinstance(source, dict | list | tuple):
+            return {}
+        self.charge(len(source))
+        if isinstance(source, dict):
+            return dict(source)
+        return {
+            _key(pair[0]): pair[1] for pair in source if isinstance(pair, list | tuple) and len(pair) == 2
+        }
+
+    def build(self, state: object) -> None:
+        target = self.stack[-1]
+        if isinstance(target, Global):
+            self.refuse("change the attributes of an imported name")
+        elif isinstance(target, Instance):
+            if target.cls == _DTYPE and holds_objects("V", state):
+                self.refuse("build a numpy array of Python objects")
+            target.state = state
+
+    def append(self, items: list[object] | tuple[object, ...]) -> None:
+        target = self.stack[-1]
+        if isinstance(target, list):
+            target.extend(items)
+        elif isinstance(target, Instance):
+            target.members.update(enumerate(items, len(target.members)))
+        else:
+            raise ValueError("items are appended to something that is no list")
+
+    def assign(self, items: list[object] | tuple[object, ...]) -> None:
+        target = self.stack[-1]
+        table = target.members if isinstance(target, Instance) else target
+        if not isinstance(table, dict) or len(items) % 2:
+            raise ValueError("keys and values do not form a dictionary")
+        table.update(zip(map(_key, items[::2]), items[1::2], strict=True))
+
+    def dictionary(self) -> None:
+        items = self.since_mark()
+        self.push({})
+        self.assign(items)
+
+    def instantiate(self) -> None:
+        items = self.since_mark()
+        self.push(self.call(items[0], tuple(items[1:])))
+
+    def salvage(self) -> object:
+        """Close the containers that a fault left open, so that their tensors keep their names."""
+        while self.marked:
+            items = self.since_mark()
+            if self.stack and isinstance(self.stack[-1], dict):
+                self.assign(items[: len(items) // 2 * 2])
+            elif self.stack and isinstance(self.stack[-1], list):
+                self.append(items)
+            if len(self.stack) > 1 and isinstance(self.stack[-2], Instance):
+                self.stack[-2].state = self.stack[-1]
+                self.stack.pop()
+        return self.stack[0] if self.stack else None
+
+
+_LITERALS = (
+    "INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT UNICODE BINUNICODE SHORT_BINUNICODE BINUNICODE8 "
+    "BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8 NONE"
+)
+_ACTIONS: dict[str, Callable[[_Machine, Any], object]] = {
+    _LITERALS: _Machine.push,
+    "STRING BINSTRING SHORT_BINSTRING": lambda m, text: m.push(_text(text.encode("latin-1"))),
+    "NEWTRUE": lambda m, _: m.push(True),
+    "NEWFALSE": lambda m, _: m.push(False),
+    "PROTO FRAME READONLY_BUFFER STOP": lambda m, _: None,
+    "NEXT_BUFFER": lambda m, _: m.push(None),
+    "MARK": lambda m, _: m.mark(),
+    "POP": lambda m, _: m.stack.pop() if m.stack else m.since_mark(),
+    "POP_MARK": lambda m, _: m.since_mark(),
+    "DUP": lambda m, _: m.push(m.stack[-1]),
+    "PUT BINPUT LONG_BINPUT": _Machine.put,
+    "MEMOIZE": lambda m, _: m.put(len(m.memo)),
+    "GET BINGET LONG_BINGET": lambda m, index: m.push(m.memo[index]),
+    "EMPTY_TUPLE": lambda m, _: m.push(()),
+    "TUPLE": lambda m, _: m.push(tuple(m.since_mark())),
+    "TUPLE1": lambda m, _: m.push(m.take(1)),
+    "TUPLE2": lambda m, _: m.push(m.take(2)),
+    "TUPLE3": lambda m, _: m.push(m.take(3)),
+    "EMPTY_LIST EMPTY_SET": lambda m, _: m.push([]),
+    "LIST FROZENSET": lambda m, _: m.push(m.since_mark()),
+    "APPEND": lambda m, _: m.append(m.take(1)),
+    "APPENDS ADDITEMS": lambda m, _: m.append(m.since_mark()),
+    "EMPTY_DICT": lambda m, _: m.push({}),
+    "DICT": lambda m, _: m.dictionary(),
+    "SETITEM": lambda m, _: m.assign(m.take(2)),
+    "SETITEMS": lambda m, _: m.assign(m.since_mark()),
+    "GLOBAL": lambda m, names: m.push(m.find(*names)),
+    "STACK_GLOBAL": lambda m, _: m.push(m.find(*m.take(2))),
+    "EXT1 EXT2 EXT4": lambda m, _: m.extension(),
+    "REDUCE": lambda m, _: m.push(m.call(*m.take(2))),
+    "INST": lambda m, names: m.push(m.call(m.find(*names), tuple(m.since_mark()))),
+    "OBJ": lambda m, _: m.instantiate(),
+    "NEWOBJ": lambda m, _: m.push(m.allocate(*m.take(2))),
+    "NEWOBJ_EX": lambda m, _: m.push(m.allocate(*m.take(3)[:2])),
+    "BUILD": lambda m, _: m.build(m.stack.pop()),
+    "PERSID": lambda m, key: m.push(m.persistent(key)),
+    "BINPERSID": lambda m, _: m.push(m.persistent(m.stack.pop())),
+}
+_BY_NAME = {name: action for names, action in _ACTIONS.items() for name in names.split()}
+_OPCODES = {
+    op.code.encode("latin-1"): (op.name, _READERS.get(op.name, op.arg and op.arg.reader), _BY_NAME[op.name])
+    for op in pickletools.opcodes
+    if op.name in _BY_NAME
+}
+
+
+def _step(machine: _Machine, source: BytesIO) -> str:
+    machine.offset = source.tell()
+    code = source.read(1)
+    if code not in _OPCODES:
+        raise ValueError(f"0x{code.hex()} is no opcode" if code else "it has no end")
+    name, reader, action = _OPCODES[code]
+    try:
+        action(machine, reader(source) if reader else None)  # type: ignore[arg-type]
+    except LookupError:
+        raise ValueError(f"{name} needs a value that was never made") from None
+    return name
+
+
+def interpret(data: bytes, persistent: Persistent) -> Pickle:
+    """Read the pickle with which `data` starts."""
+    machine, source = _Machine(persistent), BytesIO(data)
+    result = machine.result
+    try:
+        steps = 0
+        while _step(machine, source) != "STOP":
+            steps += 1
+            if steps % 65_536 == 0:
+                require_within(steps, MAX_OPCODES, "opcodes in a pickle")
+                require_within(max(len(machine.memo), len(machine.stack)), MAX_HELD, "objects in a pickle")
+        if not machine.stack:
+            raise ValueError("it ends without a value")
+        result.value = machine.stack[-1]
+    except (ValueError, OverflowError) as error:
+        result.fault = Malformed(printable(str(error)), machine.offset)
+        result.cut = not source.read(1)
+        result.value = machine.salvage()
+    result.length = source.tell()
+    return result
+
+
+def interpret_at(file: File, start: int, end: int, persistent: Persistent) -> Pickle:
+    """Read a pickle of unknown length from a file, without reading the weights that follow it."""
+    window = _FIRST_WINDOW
+    while True:
+        result = interpret(file.read(start, min(window, end - start)), persistent)
+        if not result.cut or start + window >= end:
+            return result
+        require_within(window + 1, MAX_STRUCTURE_BYTES, "bytes in a pickle")
+        window = min(8 * window, MAX_STRUCTURE_BYTES)

@@ -1,0 +1,1 @@
+"""TorchScript archives of both generations, and the graph that their code describes."""

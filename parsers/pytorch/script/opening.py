@@ -1,0 +1,117 @@
+"""Makes a Model of a TorchScript archive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from parsers.model import Graph, Model, Problem
+from parsers.pytorch.allowed import Inspector
+from parsers.pytorch.archive import Archive
+from parsers.pytorch.checkpoints import assemble
+from parsers.pytorch.contents import Contents
+from parsers.pytorch.ledger import Ledger
+from parsers.pytorch.records import Instance
+from parsers.pytorch.script.graphs import CONSTANTS
+from parsers.pytorch.script.legacy import read_model
+from parsers.pytorch.script.program import Program
+from parsers.pytorch.script.source import Source, Unreadable
+from parsers.pytorch.wording import capped, joined, listed
+
+_FILE_OPERATORS = ("aten::save", "aten::from_file")
+
+
+def _read_pickles(contents: Contents) -> tuple[Instance | None, Sequence[object]]:
+    root, constants = contents.load("data.pkl"), contents.load("constants.pkl")
+    if not contents.broken and not (isinstance(root, Instance) and isinstance(constants, tuple)):
+        contents.broken = True
+        contents.corrupt("data.pkl holds no module, or constants.pkl no tuple of constants.", "data.pkl")
+    holder = root if isinstance(root, Instance) else None
+    return holder, constants if isinstance(constants, tuple | list) else ()
+
+
+def _undelivered(program: Program, source: Source, ledger: Ledger, file: str) -> Iterator[Problem]:
+    """Parameters and buffers that a class declares and its object lacks."""
+    for instance in program.objects:
+        try:
+            cls = source.class_of(instance.cls)
+        except Unreadable:
+            continue
+        declared = () if "__setstate__" in cls.methods else cls.weights
+        if name := next((name for name in declared if name not in instance.attributes), None):
+            path = joined(ledger.paths.get(instance, ""), name)
+            message = f"The code declares {path}, but data.pkl holds no such tensor."
+            yield Problem("weights.missing", message, file=file, tensor=path)
+
+
+def _unread(ledger: Ledger, file: str) -> Iterator[Problem]:
+    spare = [
+        tensor
+        for view, tensor in ledger.items()
+        if view not in ledger.bound and tensor.role == "weight" and not tensor.name.startswith(CONSTANTS)
+    ]
+    if spare:
+        size = sum(tensor.nbytes for tensor in spare)
+        message = f"The code never reads {listed([tensor.name for tensor in spare])}: {size:,} bytes in all."
+        hint = "Delete the layers that inference does not use before exporting, or freeze the module."
+        yield Problem("weights.unused", message, hint, file, spare[0].offset, tensor=spare[0].name)
+
+
+def _operator_problems(graph: Graph, file: str) -> Iterator[Problem]:
+    nodes = [node for inner in graph.walk() for node in inner.nodes]
+    if lost := [node.name for node in nodes if node.op == "prim::ConstantMKLDNNTensor"]:
+        message = f"The weights of {listed(lost)} are not in the file: torch does not save MKLDNN constants."
+        hint = "Save the frozen module, and call `torch.jit.optimize_for_inference` after loading it."
+        yield Problem("weights.missing", message, hint, file, node=lost[0])
+    for node in (node for node in nodes if node.op in _FILE_OPERATORS):
+        message = f"{node.name} is {node.op}, which reaches the files of the machine that runs the model."
+        yield Problem("security.embedded-code", message, file=file, node=node.name)
+
+
+def _follow(
+    root: Instance, constants: Sequence[object], contents: Contents, ledger: Ledger
+) -> tuple[Graph | None, list[Problem]]:
+    archive, file = contents.archive, contents.archive.file.path
+    source = Source(archive)
+    program = Program(root, constants, source, ledger)
+    graph, gap = program.graph(), program.gap(file)
+    problems = list(_operator_problems(graph, file)) if graph else []
+    if contents.broken or archive.cut or archive.damaged:
+        return graph, capped(problems)
+    if source.absent:
+        contents.corrupt(f"{file} lacks {listed(list(source.absent))}, so torch cannot load it.")
+    elif missing := list(_undelivered(program, source, ledger, file)):
+        problems += missing
+    elif gap:
+        problems.append(gap)
+    elif graph and len(program.methods) == 1:
+        problems += _unread(ledger, file)
+    if len(program.methods) > 1:
+        message = f"The graph is that of {program.methods[0]}. The code of {listed(program.methods[1:])} was "
+        message += "followed only where that calls it."
+        problems.append(Problem("audit.incomplete", message, file=file, severity="info"))
+    return graph, capped(problems)
+
+
+def open_script(archive: Archive) -> Model:
+    file, names = archive.file, archive.records
+    legacy = "data.pkl" not in names and (
+        "model.json" in names or any(n.startswith("tensors/") for n in names)
+    )
+    contents = Contents(archive, Inspector(file.path, script=True, legacy=legacy))
+    constants: Sequence[object]
+    if legacy:
+        root, constants, revision = read_model(contents)
+        version = f"model.json {revision or ''}".strip()
+    else:
+        root, constants = _read_pickles(contents)
+        version = f"zip {archive.version() or ''}".strip()
+    ledger = contents.ledger()
+    graph, problems = _follow(root, constants, contents, ledger) if root else (None, [])
+    if root is None:
+        for index, constant in enumerate(constants):
+            ledger.enter(constant, f"{CONSTANTS}.c{index}")
+    faults, checksums = contents.finish(ledger)
+    model = assemble("torchscript", file, version, ledger, graph, (*faults, *problems))
+    metadata = {"lite interpreter": "yes"} if "bytecode.pkl" in names else {}
+    return replace(model, checksums=checksums, metadata=metadata)

@@ -1,0 +1,175 @@
+"""Checkpoints that are pickles followed by their storages, and pickles of tensors with no container."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from parsers.model import Malformed, Model, Problem
+from parsers.pytorch.allowed import Inspector
+from parsers.pytorch.checkpoints import checkpoint, with_problems
+from parsers.pytorch.ledger import Blob, Ledger
+from parsers.pytorch.pickles import Persistent, interpret_at
+from parsers.pytorch.rebuilding import Storages
+from parsers.pytorch.records import Storage
+from parsers.pytorch.wording import listed, printable
+from parsers.upload import Extent, File
+
+_PROTOCOL = 1001
+COUNT_BYTES = 8
+
+
+class Cursor:
+    """Reads pickles and plain bytes in turn from a part of a file. Every pickle is inspected."""
+
+    def __init__(self, file: File, inspector: Inspector, start: int, end: int) -> None:
+        self.file = file
+        self.position = start
+        self.end = end
+        self.last: object = None
+        """What the latest pickle held, up to its fault if it had one."""
+        self._inspector = inspector
+
+    def pickle(self, what: str, persistent: Persistent | None = None) -> object:
+        start = self.position
+        result = interpret_at(self.file, start, self.end, persistent or Storages())
+        self._inspector.inspect(result.imports, self.file.path, start)
+        self.position, self.last = start + result.length, result.value
+        if result.fault and result.cut:
+            raise Malformed(f"{self.file.path} breaks off at byte {self.end:,}, in {what}.", self.end)
+        if result.fault:
+            at = start + (result.fault.offset or 0)
+            raise Malformed(f"{self.file.path} cannot be read at byte {at:,}, in {what}: {result.fault}.", at)
+        return result.value
+
+    def integer(self, what: str, size: int = COUNT_BYTES) -> int:
+        if self.position + size > self.end:
+            raise Malformed(f"{self.file.path} breaks off at byte {self.end:,}, in {what}.", self.end)
+        self.position += size
+        return int.from_bytes(self.file.read(self.position - size, size), "little", signed=True)
+
+
+def corrupt(file: File, error: Malformed) -> Problem:
+    return Problem("file.corrupt", str(error), file=file.path, offset=error.offset)
+
+
+def _in_stored_order(cursor: Cursor, storages: Storages) -> list[Storage]:
+    start = cursor.position
+    keys = cursor.pickle("the list of storages")
+    if not isinstance(keys, list):
+        raise Malformed(f"{cursor.file.path} has no list of storages after its object.", start)
+    names = [printable(key) if isinstance(key, str) else "" for key in keys]
+    if len(set(names)) < len(names) or not storages.declared.keys() >= set(names):
+        raise Malformed(f"{cursor.file.path} lists a storage twice, or one that no tensor declares.", start)
+    return [storages.declared[name] for name in names]
+
+
+class _Layout:
+    """Where each storage should lie, and how far the file bears that out."""
+
+    def __init__(self, file: File, start: int, order: list[Storage]) -> None:
+        self.file = file
+        self.blobs: dict[str, Blob] = {}
+        self.astray: tuple[Storage, int] | None = None
+        """The first storage whose stored count is not the declared one, with that count."""
+        self.end = start
+        for storage in order:
+            prefix = b"" if self.astray else file.read(self.end, COUNT_BYTES)
+            found = int.from_bytes(prefix, "little", signed=True)
+            if len(prefix) == COUNT_BYTES and found != storage.count:
+                self.astray = storage, found
+            offset, length = self.end + COUNT_BYTES, storage.nbytes or 0
+            present = Extent(file.local, offset, max(min(length, file.size - offset), 0))
+            self.blobs[storage.record] = Blob(offset, length, None if self.astray else present)
+            self.end = offset + length
+        self.suspect: str | None = None
+        """The storage before that one, which has lost or gained bytes if the file has."""
+        if self.astray and self.end != file.size and (index := order.index(self.astray[0])):
+            self.suspect = order[index - 1].record
+            self.blobs[self.suspect] = replace(self.blobs[self.suspect], extent=None)
+
+    def problem(self, ledger: Ledger) -> Problem | None:
+        file = self.file
+        holders = {v.storage.record: t.name for v, t in reversed(list(ledger.items())) if v.storage}
+        sizes = f"{file.path} has {file.size:,} bytes, and its pickles and storages need {self.end:,}."
+        base = Problem("weights.size-mismatch", sizes, None, file.path, None, None, None, self.end, file.size)
+        if self.astray:
+            storage, found = self.astray
+            name, offset = holders.get(storage.record, storage.record), self.blobs[storage.record].offset
+            message = f"The storage of {name} should start with its count of {storage.count:,} elements, but "
+            message += f"{found:,} is there."
+            if self.suspect is None:
+                needed, stored = storage.nbytes, found * storage.element.size
+                actual = stored if 0 <= stored < 2**63 else None
+                return replace(
+                    base,
+                    message=message,
+                    offset=offset,
+                    tensor=name,
+                    expected_bytes=needed,
+                    actual_bytes=actual,
+                )
+            before = holders.get(self.suspect, self.suspect)
+            hint = f"Bytes were {'lost' if file.size < self.end else 'added'} in the data of {before}, just before."
+            return replace(
+                base, message=f"{sizes} {message}", hint=hint, offset=offset - COUNT_BYTES, tensor=before
+            )
+        if file.size < self.end:
+            lost = sorted(
+                (t for t in ledger.tensors() if t.data is None and t.offset), key=lambda t: t.offset or 0
+            )
+            names = [tensor.name for tensor in lost]
+            message = sizes + (f" There is no data for {listed(names)}." if names else "")
+            tensor = names[0] if names else None
+            return replace(
+                base, rule="file.corrupt", message=message, offset=file.size, tensor=tensor, in_weights=True
+            )
+        if file.size > self.end:
+            return replace(base, message=f"{sizes} torch ignores the rest.", offset=self.end)
+        return None
+
+
+def open_stream(file: File) -> Model:
+    inspector, storages = Inspector(file.path), Storages()
+    cursor = Cursor(file, inspector, 0, file.size)
+    root: object = None
+    try:
+        cursor.pickle("its magic number")
+        if cursor.pickle("its protocol version") != _PROTOCOL:
+            raise Malformed(f"{file.path} has a protocol version other than {_PROTOCOL}.", cursor.position)
+        cursor.pickle("its system information")
+        try:
+            cursor.pickle("the pickle of its object", storages)
+        finally:
+            root = cursor.last
+        order = _in_stored_order(cursor, storages)
+    except Malformed as error:
+        model = checkpoint(file, "stream", Ledger(file.path, {}), root)
+        return with_problems(model, [corrupt(file, error), *inspector.problems()])
+    layout = _Layout(file, cursor.position, order)
+    ledger = Ledger(file.path, layout.blobs)
+    model = checkpoint(file, "stream", ledger, root)
+    fault = layout.problem(ledger)
+    sizes = ledger.problems(storages.declared.values())
+    return with_problems(model, [*([fault] if fault else []), *inspector.problems(), *sizes])
+
+
+def open_bare_pickle(file: File) -> Model:
+    """`pickle.dump` hides each storage in a pickle of its own, and an unpacked data.pkl has none."""
+    inspector, storages = Inspector(file.path), Storages()
+    cursor = Cursor(file, inspector, 0, file.size)
+    problems = []
+    try:
+        cursor.pickle("its pickle", storages)
+    except Malformed as error:
+        problems.append(corrupt(file, error))
+    model = checkpoint(file, "pickle", Ledger(file.path, {}), cursor.last)
+    if storages.declared:
+        needed = sum(storage.nbytes or 0 for storage in storages.declared.values())
+        message = (
+            f"{file.path} is the pickle of a checkpoint without its storages, which need {needed:,} bytes."
+        )
+        hint = "A checkpoint is a zip, and this one was probably unpacked. Send the file that torch wrote."
+        problems.append(
+            Problem("weights.missing", message, hint, file.path, expected_bytes=needed, actual_bytes=0)
+        )
+    return with_problems(model, [*problems, *inspector.problems()])

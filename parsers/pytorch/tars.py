@@ -1,0 +1,147 @@
+"""The first checkpoints: a tar of the members `storages`, `tensors` and `pickle`."""
+
+from __future__ import annotations
+
+import tarfile
+from collections.abc import Callable
+
+from parsers.limits import MAX_FILES, MAX_RANK, MAX_TENSORS
+from parsers.model import Malformed, Model, Problem
+from parsers.pytorch.allowed import Inspector
+from parsers.pytorch.checkpoints import checkpoint, with_problems
+from parsers.pytorch.ledger import Blob, Ledger
+from parsers.pytorch.rebuilding import count, storage_element, storage_slice, view
+from parsers.pytorch.records import Global, Instance, Storage
+from parsers.pytorch.streams import Cursor, corrupt
+from parsers.pytorch.wording import printable
+from parsers.upload import Extent, File
+
+
+def _members(file: File) -> dict[str, tuple[int, int]]:
+    """The start and the declared end of each member, as far as the headers can be read."""
+    members: dict[str, tuple[int, int]] = {}
+    position = 0
+    for _ in range(MAX_FILES):
+        try:
+            info = tarfile.TarInfo.frombuf(file.read(position, tarfile.BLOCKSIZE), "utf-8", "replace")
+        except tarfile.HeaderError:
+            break
+        start, size = position + tarfile.BLOCKSIZE, max(info.size, 0)
+        if info.isreg():
+            members[info.name] = (start, start + size)
+        position = start + size + -size % tarfile.BLOCKSIZE
+    return members
+
+
+def _key(value: object) -> str:
+    return printable(value) if isinstance(value, str) else str(count(value, "a key"))
+
+
+def _row(value: object, length: int) -> tuple[object, ...]:
+    if not isinstance(value, tuple) or len(value) != length:
+        raise ValueError(f"an entry is not a tuple of {length} values")
+    return value
+
+
+class _Tar:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.members = _members(file)
+        self.inspector = Inspector(file.path)
+        self.objects: dict[str, object] = {}
+        self.roots: list[Storage] = []
+        self.blobs: dict[str, Blob] = {}
+        self.root: object = None
+        self.faults: list[Problem] = []
+
+    def read(self, name: str, reader: Callable[[Cursor], object]) -> None:
+        path = self.file.path
+        if name not in self.members:
+            self.faults.append(
+                Problem("file.corrupt", f"{path} is a tar without the member {name}.", file=path)
+            )
+            return
+        start, end = self.members[name]
+        cursor = Cursor(self.file, self.inspector, start, min(end, self.file.size))
+        if end > self.file.size:
+            message = f"{path} has {self.file.size:,} bytes, but its member {name} ends at byte {end:,}."
+            size, in_weights = self.file.size, name == "storages"
+            cut = Problem(
+                "file.corrupt", message, None, path, size, None, None, end, size, in_weights=in_weights
+            )
+            self.faults.insert(0, cut)
+        try:
+            reader(cursor)
+        except Malformed as error:
+            self.faults.append(corrupt(self.file, error))
+        except ValueError as error:
+            message = f"The member {name} of {path} cannot be read at byte {cursor.position:,}: {error}."
+            self.faults.append(Problem("file.corrupt", message, file=path, offset=cursor.position))
+
+    def storages(self, cursor: Cursor) -> None:
+        for _ in range(min(count(cursor.pickle("its storages"), "the number of storages"), MAX_TENSORS)):
+            key, _device, cls = _row(cursor.pickle("its storages"), 3)
+            elements = count(cursor.integer("its storages"), "the length of a storage")
+            storage = Storage(f"storages/{_key(key)}", storage_element(cls), elements)
+            start, length = cursor.position, min(storage.nbytes or 0, cursor.end - cursor.position)
+            self.objects[_key(key)] = storage
+            self.roots.append(storage)
+            self.blobs[storage.record] = Blob(start, length, Extent(self.file.local, start, length))
+            cursor.position += length
+            if length != storage.nbytes:
+                return
+        views = cursor.pickle("its storage views")
+        for entry in views if isinstance(views, list) else ():
+            key, root, offset, length_of_view = _row(entry, 4)
+            self.objects[_key(key)] = storage_slice(self._storage(root), offset, length_of_view)
+
+    def _storage(self, key: object) -> Storage:
+        found = self.objects.get(_key(key))
+        if not isinstance(found, Storage):
+            raise ValueError(f"there is no storage {_key(key)}")
+        return found
+
+    def tensors(self, cursor: Cursor) -> None:
+        for _ in range(min(count(cursor.pickle("its tensors"), "the number of tensors"), MAX_TENSORS)):
+            key, storage, _cls = _row(cursor.pickle("its tensors"), 3)
+            rank = cursor.integer("its tensors", 4)
+            if not 0 <= rank <= MAX_RANK:
+                raise ValueError(f"a tensor has {rank:,} dimensions")
+            cursor.position += 4
+            *numbers, offset = [cursor.integer("its tensors") for _ in range(2 * rank + 1)]
+            # These versions had no scalars: a tensor without dimensions is empty.
+            shape, strides = (numbers[:rank], numbers[rank:]) if rank else ([0], [1])
+            known = storage is not None and (_key(storage) in self.objects or not self._is_short())
+            found = self._storage(storage) if known else Instance(Global("", ""))
+            self.objects[_key(key)] = view(found, offset, shape, strides)
+
+    def _is_short(self) -> bool:
+        """Whether storages are lost for a reason that is reported elsewhere."""
+        last = self.roots[-1] if self.roots else None
+        return bool(self.faults) or (last is not None and self.blobs[last.record].length != last.nbytes)
+
+    def _persistent(self, identity: object) -> object:
+        if isinstance(identity, tuple) and identity:
+            return identity[0]
+        if _key(identity) not in self.objects and not self.faults:
+            raise ValueError(f"there is no tensor or storage {_key(identity)}")
+        return self.objects.get(_key(identity))
+
+    def pickle(self, cursor: Cursor) -> None:
+        try:
+            cursor.pickle("the pickle of its object", self._persistent)
+        finally:
+            self.root = cursor.last
+
+
+def open_tar(file: File) -> Model:
+    tar = _Tar(file)
+    tar.read("storages", tar.storages)
+    tar.read("tensors", tar.tensors)
+    tar.read("pickle", tar.pickle)
+    if "sys_info" in tar.members:
+        tar.read("sys_info", lambda cursor: cursor.pickle("its system information"))
+    ledger = Ledger(file.path, tar.blobs)
+    model = checkpoint(file, "tar", ledger, tar.root)
+    # Each member builds on the one before, so only the first fault is a cause.
+    return with_problems(model, [*(tar.faults[:1] or ledger.problems(tar.roots)), *tar.inspector.problems()])
