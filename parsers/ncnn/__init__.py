@@ -12,7 +12,9 @@ TEXT_MAGIC = b"7767517"
 
 _COMMENT = rb"(?:\#|//|;)[^\r\n]*+"
 _LEAD = rb"(?:\xef\xbb\xbf)?(?:\s|" + _COMMENT + rb")*+"
-_MAGIC = re.compile(_LEAD + TEXT_MAGIC + rb"(?:\s|" + _COMMENT + rb")*+(?:\Z|(-?\d+)[ \t]*(?:\Z|\s+-?\d))")
+_MAGIC = re.compile(
+    _LEAD + TEXT_MAGIC + rb"(?!\d)(?:\s|" + _COMMENT + rb")*+(?:\Z|(-?\d+)[ \t]*(?:\Z|\s+-?\d))"
+)
 _NO_MAGIC = re.compile(
     _LEAD + rb"(?:\d+\s+)?\d+[ \t]+\d+[ \t]*[\r\n]\s*([A-Z]\w*)[ \t]+\S+[ \t]+\d+[ \t]+\d+[ \t]+\S"
 )

@@ -14,16 +14,16 @@ from parsers.ncnn import BINARY_MAGIC, pairing
 from parsers.ncnn.binary import read_binary
 from parsers.ncnn.blobs import Blob, Contradiction, blobs_of
 from parsers.ncnn.catalogue import LAYERS, LEFT_OUT
+from parsers.ncnn.interface import graph_inputs, hinted, without_batch
 from parsers.ncnn.operators import operator_of
 from parsers.ncnn.placement import Slot
 from parsers.ncnn.records import Listing, Record, plural
 from parsers.ncnn.settings import Resolved, resolve
 from parsers.ncnn.text import read_text
-from parsers.ncnn.validity import faults, has_old_axes, hinted_shape
+from parsers.ncnn.validity import faults, has_old_axes
 from parsers.ncnn.weights import Doubt, Weights, absent_weights, fits, read_weights
 from parsers.upload import File, Upload
 
-_TAKE_INTEGERS = ("Embed", "Dequantize", "Requantize")
 _NEED_SCALES = ("Convolution", "ConvolutionDepthWise", "InnerProduct")
 
 
@@ -51,10 +51,11 @@ def assemble(file: File, upload: Upload) -> Model:
     companion, weights = _weights(file, upload, slots, _doubt(layers, listing))
     tensors = iter(weights.tensors)
     nodes = tuple(_node(layer, [next(tensors) for _ in layer.blobs]) for layer in layers)
+    graph = _graph(layers, nodes, listing)
     return Model(
         "ncnn",
         (file, companion) if companion else (file,),
-        _graph(layers, nodes, listing),
+        graph,
         tuple(weights.tensors),
         (
             *listing.problems,
@@ -65,6 +66,7 @@ def assemble(file: File, upload: Upload) -> Model:
         ),
         format_version=listing.form,
         runtime=Runtime(duplicate_node="warning"),
+        fed_shape=partial(without_batch, graph),
     )
 
 
@@ -87,12 +89,12 @@ def _layer(record: Record, listing: Listing) -> _Layer:
     if found and layer.sound:
         layer.problems.append(report("graph.invalid-node", f"{place} {found[0]}."))
         layer.sound = False
-        layer.sized &= "quantize_term" not in resolved.settings
+        layer.sized &= not any(resolved.settings.get(name) for name in ("quantize_term", "int8_scale_term"))
     if resolved.ignored and not record.damaged:
         message = f"{place} {resolved.ignored[0]}."
         layer.problems.append(report("graph.invalid-node", message, severity="warning"))
     if has_old_axes(record.op, resolved.settings):
-        message = f"{place} axes are numbered as early converters did. Only runtimes of that time load this."
+        message = f"{place} axes are numbered as early converters did. Only old runtimes load this."
         layer.problems.append(
             report("graph.invalid-node", message, "Convert the model again.", severity="warning")
         )
@@ -151,41 +153,25 @@ def _node(layer: _Layer, tensors: Sequence[Tensor]) -> Node:
     )
 
 
-def _hints(layer: _Layer) -> Iterator[Value]:
-    hints, outputs = layer.resolved.settings["shape_hints"], layer.record.outputs
-    if layer.sound and hints and outputs:
-        width = len(hints) // len(outputs)
-        for index, name in enumerate(outputs):
-            if shape := hinted_shape(hints[index * width : (index + 1) * width]):
-                yield Value(name, Type(None, tuple(size or None for size in shape)), advisory=True)
-
-
-def _declared_shape(layer: _Layer) -> tuple[int | None, ...] | None:
-    s = layer.resolved.settings
-    axes = "cdhw" if s["d"] else "chw" if s["c"] else "hw" if s["h"] else "w" if s["w"] else ""
-    if not axes:
-        return next((value.type.shape for value in _hints(layer)), None)  # type: ignore[return-value]
-    return tuple(s[axis] if s[axis] > 0 else None for axis in axes)
-
-
 def _graph(layers: Sequence[_Layer], nodes: tuple[Node, ...], listing: Listing) -> Graph:
-    consumed = {name for node in nodes for name in node.inputs}
-    integers = {name for node in nodes if node.op in _TAKE_INTEGERS for name in node.inputs}
-    inputs = {
-        name: Value(
-            name, Type("int32" if name in integers else "float32", _declared_shape(layer)), advisory=True
-        )
-        for layer in reversed(layers)
-        if layer.record.op == "Input"
-        for name in reversed(layer.record.outputs)
+    hints = {
+        name: shape
+        for layer in layers
+        if layer.sound
+        for name, shape in hinted(layer.record, layer.resolved.settings)
     }
+    inputs = graph_inputs(nodes, hints)
+    fed = {value.name for value in inputs}
+    consumed = {name for node in nodes for name in node.inputs}
     produced = dict.fromkeys(name for node in nodes for name in node.outputs)
     return Graph(
         listing.file.name,
         nodes,
-        tuple(reversed(inputs.values())),
+        inputs,
         tuple(Value(name) for name in produced if name not in consumed),
-        annotations=tuple(hint for layer in layers if layer.record.op != "Input" for hint in _hints(layer)),
+        annotations=tuple(
+            Value(name, Type(None, shape), advisory=True) for name, shape in hints.items() if name not in fed
+        ),
         ordered=listing.form != "binary",
         partial=listing.first_gap is not None,
     )

@@ -69,7 +69,7 @@ def kernel_of(s: Settings) -> tuple[int, ...]:
 
 
 def stored_shape(s: Settings) -> tuple[int, ...]:
-    """The shape that w, h, d and c give a MemoryData layer; empty if they are all 0."""
+    """The shape that w, h, d and c give a MemoryData or Input layer; empty if they are all 0."""
     axes = "cdhw" if s["d"] else "chw" if s["c"] else "hw" if s["h"] else "w" if s["w"] else ""
     return tuple(s[axis] for axis in axes)
 
@@ -133,10 +133,8 @@ def _inner_product(s: Settings) -> Iterator[Blob]:
 
 def _embed(s: Settings) -> Iterator[Blob]:
     rows, width = s["input_dim"], s["num_output"]
-    if s["weight_data_size"] != rows * width:
-        raise Contradiction(
-            f"weight_data_size is {s['weight_data_size']:,}, but {rows:,} rows of {width:,} need {rows * width:,}"
-        )
+    if (count := s["weight_data_size"]) != rows * width:
+        raise Contradiction(f"weight_data_size is {count:,}, but {rows:,} by {width:,} is {rows * width:,}")
     yield Blob("weight", (rows, width), "weight", "tagged")
     if s["bias_term"]:
         yield _bias(width)

@@ -29,7 +29,7 @@ class Diagnosis(NamedTuple):
     lost: int | None
     """The first slot that is read from the wrong place, or at the wrong length."""
     trusted: int
-    """The number of slots, from the first, whose bytes are surely their own."""
+    """The number of slots, from the first, whose bytes are surely their own: a later tag is in its place."""
     hint: str | None = None
 
 
@@ -47,8 +47,8 @@ def diagnose(source: Source, slots: Sequence[Slot], places: Sequence[Place]) -> 
     resumes = min((index for index in back if slots[index].tagged), default=None)
     if resumes is not None and source.read(0, 64) != source.read(end_of(places), 64):
         return _lost(source, slots, places, resumes, back)
-    last = _last_tag(places, len(places))
-    return Diagnosis(None, 0 if last is None else last + 1, _surplus(source, slots, places))
+    trusted = len(places) if source.has_tag(end_of(places)) else _last_tag(places, len(places)) or 0
+    return Diagnosis(None, trusted, _surplus(source, slots, places))
 
 
 def _last_tag(places: Sequence[Place], before: int) -> int | None:
@@ -56,12 +56,10 @@ def _last_tag(places: Sequence[Place], before: int) -> int | None:
 
 
 def _short(source: Source, slots: Sequence[Slot], places: Sequence[Place], back: dict[int, int]) -> Diagnosis:
-    """Every tag was in its place, so a plain cut explains the file, unless its end holds the last layers."""
+    """Every tag was in its place, so a cut explains the file, unless its end holds the last layers."""
     failed, last = len(places) - 1, _last_tag(places, len(places))
     if sum(slots[index].tagged for index in back) > 1 and (absent := _absent(slots, places, failed, back)):
         return absent
-    # Had a count been raised, a 16-bit blob would now end in float32 values, and some of their halves are NaN.
-    trusted = 0 if last is None else min(failed, last + (places[last].dtype not in _SIXTEEN_BIT))
     if (
         places[failed].offset == source.size
         and source.size % _DOWNLOAD_BLOCK
@@ -71,9 +69,10 @@ def _short(source: Source, slots: Sequence[Slot], places: Sequence[Place], back:
             None,
             failed,
             f"The file ends exactly where {slots[failed].layer_name} should start. Unless it was cut at that "
-            f"very byte, a layer was added to the end of the graph after the weights were saved. {_SAME_EXPORT}",
+            "very byte, a layer was added to the end of the graph after the weights were saved. "
+            f"{_SAME_EXPORT}",
         )
-    return Diagnosis(None, trusted)
+    return Diagnosis(None, last or 0)
 
 
 def _starts_layer(slots: Sequence[Slot], index: int) -> bool:
@@ -195,7 +194,7 @@ def _precision(source: Source, slots: Sequence[Slot]) -> Diagnosis | None:
 def _looks_so(source: Source, slots: Sequence[Slot], places: Sequence[Place], index: int) -> bool:
     """Whether a blob's values have the width that its place implies.
 
-    Bit 14 of a float16 is set only from 2.0 up, which is rare in weights. In a float32 it is as good as random.
+    Bit 14 of a float16 is set only from 2.0 up, which is rare in weights. In a float32 it is random.
     """
     blob, place = slots[index].blob, places[index]
     data = source.read(place.offset + TAG_BYTES * slots[index].tagged, min(place.size - TAG_BYTES, 4096))

@@ -1,4 +1,4 @@
-"""The size expressions of Reshape, Crop and Interp, such as `*(0w,0h),0c`: prefix notation over input sizes."""
+"""Size expressions of Reshape, Crop and Interp: prefix notation over input sizes, as in `*(0w,0h),0c`."""
 
 from __future__ import annotations
 

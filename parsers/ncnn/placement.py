@@ -23,6 +23,8 @@ TAGS = {
 }
 _LARGEST_TABLE_TAG = 2**16
 """Converters wrote the number of quantisation levels as a table's tag."""
+_LARGEST_ENTRY = 1e6
+"""Floats that are read a byte or two off have random exponents."""
 
 
 class Slot(NamedTuple):
@@ -108,27 +110,28 @@ def end_of(places: Sequence[Place]) -> int:
 def first_stray(source: Source, places: Sequence[Place]) -> int | None:
     """The first blob whose tag is probably a value that was read in its place.
 
-    No tag is invalid: the runtime takes any other for a table's. A real table has a small tag, or sorted
-    entries, or the tag of another table, or is followed by a blob that starts where it should.
+    No tag is invalid: the runtime takes any other for a table's. A real table looks like one, or has the tag
+    of another table, or is followed by a blob that starts where it should.
     """
-    tagged = [index for index, place in enumerate(places) if place.tag is not None]
-    tables: set[int] = set()
-    for index, following in zip(tagged, [*tagged[1:], None], strict=False):
-        offset, _, _, tag = places[index]
-        if tag is None or tag in TAGS or tag in tables or tag <= _LARGEST_TABLE_TAG:
-            continue
-        after = None if following is None else places[following]
-        if not (after and (after.tag == tag or source.has_tag(after.offset))) and not _is_sorted(
-            source, offset
-        ):
-            return index
-        tables.add(tag)
+    tagged = [(index, place, place.tag) for index, place in enumerate(places) if place.tag is not None]
+    known = set(TAGS)
+    for position, (index, place, tag) in enumerate(tagged):
+        if tag not in known:
+            following = tagged[position + 1 : position + 2]
+            borne_out = any(later == tag or source.has_tag(after.offset) for _, after, later in following)
+            if not borne_out and not _looks_like_table(source, place.offset, tag):
+                return index
+            known.add(tag)
     return None
 
 
-def _is_sorted(source: Source, offset: int) -> bool:
+def _looks_like_table(source: Source, offset: int, tag: int) -> bool:
     data = source.read(offset + TAG_BYTES, TABLE_BYTES)
     table = np.frombuffer(data, "<f4", len(data) // 4)
+    if not np.isfinite(table).all():
+        return False
+    if tag <= _LARGEST_TABLE_TAG:
+        return bool((np.abs(table) < _LARGEST_ENTRY).all())
     return len(table) >= 16 and bool(table[0] < table[-1] and (table[:-1] <= table[1:]).all())
 
 

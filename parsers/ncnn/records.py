@@ -64,7 +64,7 @@ class Listing:
                 effect = f"silently drops {self.records[layers].name} and everything after it"
             self.miscounted(
                 f"{header} {plural(layers, 'layer')}, but the file holds {found:,}. The runtime {effect}.",
-                f"If layers were added, set the layer count to {found:,} and the blob count to {blobs_needed:,}.",
+                f"If layers were added, set the two counts to {found:,} and {max(blobs, blobs_needed):,}.",
             )
         elif found < layers:
             self.mark_gap(found)

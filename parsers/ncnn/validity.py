@@ -1,4 +1,4 @@
-"""Settings and numbers of inputs that the runtime refuses, or cannot run with. Weight sizes are in blobs.py."""
+"""Settings and numbers of inputs that the runtime refuses, or cannot run with."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _FEWEST_INPUTS = {
     **dict.fromkeys(("Slice", "Split", "YoloDetectionOutput", "Yolov3DetectionOutput"), 1),
     **dict.fromkeys(("CopyTo", "DeformableConv2D", "Eltwise", "GridSample", "MatMul"), 2),
     **dict.fromkeys(("PSROIPooling", "ROIAlign", "ROIPooling"), 2),
-    **dict.fromkeys(("DetectionOutput", "Proposal", "RotaryEmbed", "SDPA"), 3),
+    **dict.fromkeys(("DetectionOutput", "Proposal", "RotaryEmbed"), 3),
 }
 
 
@@ -61,7 +61,7 @@ def _hints(hints: tuple[int, ...], outputs: int) -> Iterator[str]:
         return
     width = len(hints) // outputs
     if len(hints) not in (4 * outputs, 5 * outputs):
-        yield f"the shape hints hold {len(hints):,} numbers for {plural(outputs, 'output')}, not 4 or 5 for each"
+        yield f"the shape hints hold {len(hints):,} numbers for {plural(outputs, 'output')}, not 4 or 5 each"
         return
     for start in range(0, len(hints), width):
         rank = hints[start]
@@ -84,7 +84,7 @@ def _ranges(op: str, s: Settings) -> Iterator[str]:
             yield f"{field.name} is {value:,}, but must be positive"
     needed = _ACTIVATION_ARGUMENTS.get(s.get("activation_type", 0), 0)
     if needed and len(s["activation_params"]) < needed:
-        yield f"the fused activation needs {plural(needed, 'argument')}, but has {len(s['activation_params'])}"
+        yield f"the activation needs {plural(needed, 'argument')}, but has {len(s['activation_params'])}"
     if len(s.get("axes", ())) > 4 or not all(-4 <= axis <= 3 for axis in s.get("axes", ())):
         yield f"axes is {s['axes'][:8]}, but must hold at most 4 axes from -4 to 3"
     if "winlen" in s and s["winlen"] > s["n_fft"]:
@@ -106,6 +106,8 @@ def _fewest_inputs(op: str, s: Settings) -> int | None:
             if stored + bool(s["constantC"]) == 2 and max(s["constantA"], s["constantB"]) == 1
             else 2 - stored
         )
+    if op == "SDPA":
+        return 3 + bool(s["attn_mask"]) + 2 * bool(s["kv_cache"])
     if s.get("dynamic_weight"):
         return 3 if s["bias_term"] else 2
     named = max((inputs_needed(value) for value in s.values() if isinstance(value, str)), default=0)
@@ -150,6 +152,13 @@ def _patches(_: Record, s: Settings) -> Iterator[str]:
 def _groups(_: Record, s: Settings) -> Iterator[str]:
     if s["group"] < 1 and s.get("dynamic_weight"):
         yield f"group is {s['group']:,}, but must be positive"
+    if s.get("int8_scale_term", 0) not in (0, 1, 2, 101, 102):
+        yield f"int8_scale_term is {s['int8_scale_term']:,}, but must be 0, 1, 2, 101 or 102"
+
+
+def _spectrogram(_: Record, s: Settings) -> Iterator[str]:
+    if s["center"] == 1 and not 0 <= s["pad_type"] <= 2:
+        yield f"pad_type is {s['pad_type']:,}, but must be 0 to 2"
 
 
 def _quantisation(record: Record, s: Settings) -> Iterator[str]:
@@ -157,6 +166,11 @@ def _quantisation(record: Record, s: Settings) -> Iterator[str]:
     blocks = blocks_of(code)
     if code in (4, 5, 6) or (code >= 400 and not blocks):
         yield f"quantize_term is {code:,}, which is no known kind of quantisation"
+    if s.get("output_elempack", 0) < 0:
+        yield f"output_elempack is {s['output_elempack']:,}, but must not be negative"
+    for name in ("constantA", "constantB"):
+        if s.get(name, 0) not in (0, 1):
+            yield f"{name} is {s[name]:,}, but must be 0 or 1"
     if not blocks or record.op != "Gemm":
         return
     needed = {"constantA": 0, "constantB": 1, "transB": 1}
@@ -243,5 +257,6 @@ _CHECKS: dict[str, Callable[[Record, Settings], Iterator[str]]] = {
     "Eltwise": _eltwise,
     "Reshape": _reshape,
     "Slice": _slice,
+    "Spectrogram": _spectrogram,
     "Tile": _tile,
 }

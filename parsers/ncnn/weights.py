@@ -92,7 +92,7 @@ def read_weights(file: File, slots: Sequence[Slot], doubt: Doubt | None) -> Weig
 
 
 def _may_hold(file: File, slots: Sequence[Slot], doubt: Doubt) -> bool:
-    """A custom layer can only add to what is read, so it does not excuse a file too small for the other layers."""
+    """A custom layer only adds to what is read, so it cannot excuse a file too small for the others."""
     return not doubt.custom_layer or file.size >= sum(size_as(slot.blob, "int8") for slot in slots)
 
 
@@ -147,8 +147,8 @@ def _unplaced(
 
 
 def _not_weights(file: File, slots: Sequence[Slot], reply: str) -> Problem:
-    count = sum(slot.blob.elements for slot in slots)
-    message = f"{file.path} is {reply} of {plural(file.size, 'byte')}, where the layers read {plural(count, 'value')}."
+    needed = plural(sum(slot.blob.elements for slot in slots), "value")
+    message = f"{file.path} is {reply} of {plural(file.size, 'byte')}, where the layers read {needed}."
     return Problem("weights.size-mismatch", message, file=file.path, offset=0, actual_bytes=file.size)
 
 
@@ -158,8 +158,8 @@ def _unchecked(file: File, slots: Sequence[Slot], doubt: Doubt) -> Iterator[Prob
         rest = f" and the {plural(later, 'tensor')} after that layer were" if later else " was"
         yield Problem(
             "audit.incomplete",
-            f"The built-in layers do not account for {file.path}, so the custom layer {doubt.custom_layer} or a "
-            f"later one probably reads weights. The length of the file{rest} not checked.",
+            f"The built-in layers do not account for {file.path}, so the custom layer {doubt.custom_layer} "
+            f"or a later one probably reads weights. The length of the file{rest} not checked.",
             file=file.path,
             node=doubt.custom_layer,
         )
@@ -183,12 +183,13 @@ def _mismatch(file: File, slots: Sequence[Slot], places: Sequence[Place], found:
     needs = plural(place.size, "byte")
     if slot.tagged and place.tag is None:
         needs += f" as {'a table' if place.dtype == TABLE else place.dtype}"
+    verb = "need" if slot.blob.use.endswith(("scales", "values")) else "needs"
     have = "none are" if left == 0 else "only 1 is" if left == 1 else f"only {left:,} are"
     later = len({other.layer for other in slots[index:]}) - 1
     rest = f" {plural(later, 'later layer')} {'has' if later == 1 else 'have'} no data." if later else ""
     return Problem(
         "weights.size-mismatch",
-        f"The {slot.blob.use} of {slot.layer_name} needs {needs}, but {have} left.{rest}{lost}",
+        f"The {slot.blob.use} of {slot.layer_name} {verb} {needs}, but {have} left.{rest}{lost}",
         found.hint,
         file.path,
         place.offset,

@@ -28,12 +28,11 @@ def unchanged(call: Call) -> Outputs:
 
 
 def _per_channel(use: str, call: Call, *, shared: bool = False, planes: bool = False) -> Outputs:
-    """`shared`: one value may serve all channels. `planes`: a blob of fewer than three axes is one channel."""
+    """`shared`: one value may serve all channels. `planes`: only a blob of 3 or 4 axes has channels."""
     shape, stored = call.shape(), call.weight(use)
-    channels = shape and (along(shape, "c") if planes else shape[0])
-    if stored and isinstance(channels, int) and stored[0] != channels and not (shared and stored[0] == 1):
-        if not planes or (shape and len(shape) > 2):
-            raise mismatch(call, use, stored[0], channels)
+    channels = shape[0] if shape and (len(shape) > 2 or not planes) else None
+    if stored and channels and stored[0] != channels and not (shared and stored[0] == 1):
+        raise mismatch(call, use, stored[0], channels)
     return unchanged(call)
 
 
@@ -109,7 +108,7 @@ def broadcast(call: Call, first: Size, second: Size) -> Size:
 
 
 def _alignments(low: Sizes, high: Sizes) -> list[Sizes]:
-    """A blob of lower rank lines up with the outer axes, but a vector that does not fit there with the inner."""
+    """A blob of lower rank lines up with the outer axes; a vector that does not fit there, with the last."""
     ones = (1,) * (len(high) - len(low))
     if len(low) > 1 or not ones or (low[0] is not None and low[0] == high[0]):
         return [low + ones]

@@ -105,7 +105,7 @@ def mismatch(call: Call, use: str, stored: int, given: int | str, what: str = "c
     unit = what.removesuffix("s") if stored == 1 else what
     return Misfit(
         "weights.shape-mismatch",
-        f"The {use} of {call.node.name} is made for {stored:,} input {unit}, but the layer is given {amount}.",
+        f"{call.node.name} stores its {use} for {stored:,} input {unit}, but it is given {amount}.",
         value.tensor.name if value and value.tensor else None,
     )
 

@@ -50,7 +50,7 @@ def _reach(s: Settings, axis: str, kernel: Size) -> Size:
 def _slide(call: Call, axis: str, kernel: Size) -> Size:
     s, size = call.settings, along(call.shape(), axis)
     pads, stride, reach = _all_pads(s), s[f"stride_{axis}"], _reach(s, axis, kernel)
-    if size is None or reach is None:
+    if size is None or reach is None or min(pads) < 0 < max(pads):
         return None
     if len(pads) == 1 and min(pads) in _SAME:
         return int(-(-size // stride))
@@ -63,6 +63,8 @@ def _slide(call: Call, axis: str, kernel: Size) -> Size:
 def _spread(call: Call, axis: str, kernel: Size) -> Size:
     s, size = call.settings, along(call.shape(), axis)
     padded = max(_all_pads(s)) > 0
+    if padded and min(_all_pads(s)) < 0:
+        return None
     if not padded and all(s[f"output_{each}"] > 0 for each in _axes(s)):
         return int(s[f"output_{axis}"]) if _all_pads(s) & set(_SAME) else None
     extra = s[f"output_pad_{_SIDES[axis][1]}"] - (_pads(s, axis) if padded else 0)
@@ -81,22 +83,25 @@ def _kernels(call: Call) -> Sizes:
     return given
 
 
+def _as_vector(call: Call, inputs: Size, kernel: list[Size]) -> Sizes | None:
+    """A 1 by 1 Convolution takes a vector as that many channels, and returns a vector."""
+    shape = (call.rows.width,) if call.rows else call.shape()
+    if call.node.op != "Convolution" or call.settings["dynamic_weight"] or kernel != [1, 1]:
+        return None
+    return shape if shape and len(shape) == 1 and (inputs != 1 or shape == (1,)) else None
+
+
 def _convolution(call: Call) -> Outputs:
-    shape, channels, groups = call.shape(), _channels(call), call.settings.get("group", 1)
     outputs, inputs, *kernel = _kernels(call)
-    stored = call.weight("weight")
-    # A 1 by 1 Convolution treats a vector as that many channels, and returns a vector.
-    vector = bool(call.node.op == "Convolution" and stored and kernel == [1, 1] and shape and len(shape) == 1)
-    if vector and shape and (inputs != 1 or shape[0] == 1):
-        channels = shape[0]
-    elif vector and shape and shape[0] is None:
-        return []
-    else:
-        vector = False
-    if inputs and channels and channels != inputs * groups:
-        if stored:
-            raise mismatch(call, "weight", inputs * groups, channels)
-        raise conflict(call, f"is given kernels for {inputs * groups:,} channels, and a blob of {channels:,}")
+    vector = _as_vector(call, inputs, kernel)
+    channels, needed = (
+        vector[0] if vector else _channels(call),
+        product(inputs, call.settings.get("group", 1)),
+    )
+    if needed and channels and channels != needed:
+        if call.node.weights:
+            raise mismatch(call, "weight", needed, channels)
+        raise conflict(call, f"is given kernels for {needed:,} channels, and a blob of {channels:,}")
     if vector:
         return [(outputs,)]
     move = _spread if call.node.op.startswith("Deconvolution") else _slide
@@ -106,7 +111,7 @@ def _convolution(call: Call) -> Outputs:
 
 
 def _convolution_macs(call: Call, result: Sizes | None) -> Size:
-    """Each weight is used once for each output position, or in a transposed convolution each input position."""
+    """Each weight is used once per output position; in a transposed convolution, per input position."""
     if call.node.op.startswith("Deconvolution"):
         return product(*_kernels(call), *(along(call.shape(), axis) for axis in _axes(call.settings)))
     return product(*_kernels(call), *result[1:]) if result else None

@@ -76,9 +76,8 @@ def tagged(values, storage="float32", tag=None):
     return struct.pack("<I", TAGS[storage] if tag is None else tag) + padded(data)
 
 
-def weight_blobs(lines=CLASSIFIER, storage="float32", seed=0):
-    """The bytes of each blob, by `layer.use`. Layers with int8 scales get int8 matrices."""
-    rng, blobs = np.random.default_rng(seed), {}
+def _blobs(lines, storage, seed):
+    rng = np.random.default_rng(seed)
     for record in _records(lines):
         settings = resolve(record, binary=False).settings
         quantised = settings.get("int8_scale_term") or settings.get("quantize_term")
@@ -93,12 +92,16 @@ def weight_blobs(lines=CLASSIFIER, storage="float32", seed=0):
                 data = tagged(integers, "int8")
             else:
                 data = tagged(integers / 512 if storage == "table" else values, storage)
-            blobs[f"{record.name}.{blob.use}"] = data
-    return blobs
+            yield f"{record.name}.{blob.use}", data
+
+
+def weight_blobs(lines=CLASSIFIER, storage="float32", seed=0):
+    """The bytes of each blob, by `layer.use`. Layers with int8 scales get int8 matrices."""
+    return dict(_blobs(lines, storage, seed))
 
 
 def weights(lines=CLASSIFIER, storage="float32", seed=0):
-    return b"".join(weight_blobs(lines, storage, seed).values())
+    return b"".join(data for _, data in _blobs(lines, storage, seed))
 
 
 def write_model(

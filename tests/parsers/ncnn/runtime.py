@@ -1,4 +1,4 @@
-"""Asks the ncnn runtime about models. Each is loaded in a process of its own, since a bad one can crash it."""
+"""Asks the ncnn runtime about models, each in a process of its own, since a bad one can crash it."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import sys
 
 
 def ask(jobs):
-    """A job has `param`, and may have `bin`, `feed` (blob to shape) and `read` (blobs whose values are wanted).
+    """A job has `param`, and may have `bin`, `feed` (blob to shape) and `read` (blobs to get values of).
 
     An answer has `param` and `bin` (whether each loaded), `shapes` and `values`; it is None after a crash.
     """

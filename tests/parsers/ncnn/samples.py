@@ -4,8 +4,9 @@ A sample is `Type | input shapes | items`, and then the number of outputs if tha
 """
 
 _ELEMENTWISE = (
-    "AbsVal BNLL CELU Clip DeepCopy Dropout ELU Erf Exp GELU HardSigmoid HardSwish Log LRN Mish MVN Noop Power "
-    "ReLU SELU Shrink Sigmoid Softmax Softplus Swish TanH Threshold UnaryOp CumulativeSum Packing Flatten"
+    "AbsVal BNLL CELU Clip DeepCopy Dropout ELU Erf Exp GELU HardSigmoid HardSwish Log LRN Mish MVN Noop "
+    "Power ReLU SELU Shrink Sigmoid Softmax Softplus Swish TanH Threshold UnaryOp "
+    "CumulativeSum Packing Flatten"
 )
 
 _TABLE = """
