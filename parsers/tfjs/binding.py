@@ -54,7 +54,7 @@ class Binder:
 
     def leave_out(self, layer: Layer) -> None:
         """TF.js makes no weights for a layer that no output depends on."""
-        self._idle.update(part.name for part in layer.walk())
+        self._idle.update(part.scope for part in layer.walk())
 
     def bind(self, layer: Layer) -> Bound:
         if layer.fault or not is_known(layer):
@@ -67,7 +67,7 @@ class Binder:
             self._problems.append(Problem(fault.rule, str(fault), node=layer.name))
             return self.by_prefix(layer)
         found = self._find(layer, needs)
-        if absent := [f"{layer.name}/{name}" for name in needs if name not in found]:
+        if absent := [f"{layer.scope}/{name}" for name in needs if name not in found]:
             self._missing.append((layer, absent))
         fault_found = next(self._faults(layer, found, needs), None)
         self._problems += [fault_found] if fault_found else []
@@ -78,20 +78,20 @@ class Binder:
 
     def by_prefix(self, layer: Layer) -> Bound:
         """Whatever is stored under the layer's name, where its class does not tell what it needs."""
-        weights = [weight for part in layer.walk() for weight in self._within.get(part.name, ())]
+        weights = [weight for part in layer.walk() for weight in self._within.get(part.scope, ())]
         for weight in weights:
             self._owners.setdefault(weight, layer)
             weight.claim(layer.name, "constant")
-        return Bound({weight.name.removeprefix(f"{layer.name}/"): weight for weight in weights}, sound=False)
+        return Bound({weight.name.removeprefix(f"{layer.scope}/"): weight for weight in weights}, sound=False)
 
     def _find(self, layer: Layer, needs: Needs) -> dict[str, Weight]:
         if self._numbered:
             # In this form a weight's name ends in its position among those of its layer.
-            weights = self._within.get(layer.name, [])
+            weights = self._within.get(layer.scope, [])
             positions = {weight: weight.name.rpartition("/")[2] for weight in weights}
             ordered = sorted(weights, key=lambda weight: (len(positions[weight]), positions[weight]))
             return dict(zip(needs, ordered, strict=False))
-        names = {name: f"{layer.name}/{name}" for name in needs}
+        names = {name: f"{layer.scope}/{name}" for name in needs}
         found = {name: self._stored.get(full) or self._shortened.get(full) for name, full in names.items()}
         return {name: weight for name, weight in found.items() if weight}
 

@@ -150,6 +150,11 @@ class _Builder:
             tuple(nodes),
             inputs=(*body.arguments.values(), *inputs_of(body.nodes, body.signature)),
             outputs=tuple(Value(source.value, declared) for source, declared in body.outputs),
+            annotations=tuple(
+                Value(source.value, declared, advisory=True)
+                for source, declared in body.outputs
+                if declared.shape
+            ),
             partial=not whole,
         )
 

@@ -34,10 +34,11 @@ def read_signature(root: Record) -> Signature:
 
     def ports(half: str) -> dict[str, Port]:
         entries = {key: record(entry) for key, entry in record(signature.get(half)).items()}
+        # Converters write an empty shape where they know none.
         return {
             key: Port(
                 read_source(text(entry.get("name")) or key),
-                typed(dtype_of(entry.get("dtype")), read_shape(entry.get("tensorShape"))),
+                typed(dtype_of(entry.get("dtype")), read_shape(entry.get("tensorShape") or None)),
             )
             for key, entry in entries.items()
         }

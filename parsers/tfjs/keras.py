@@ -13,6 +13,7 @@ from parsers.tfjs.dims import Sizes, known
 from parsers.tfjs.document import MAX_INTEGER, Record, integer, items, quoted, record, text
 
 MODELS = ("Sequential", "Functional", "Model")
+_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9._/]*")
 _CAPITAL = re.compile(r"(?<=[a-z])[A-Z]")
 
 
@@ -43,6 +44,9 @@ class Call:
 @dataclass(frozen=True, slots=True, eq=False)
 class Layer:
     name: str
+    """As other layers refer to it."""
+    scope: str
+    """How the names of its weights start. Only a file that was edited has another here than `name`."""
     kind: str
     config: Mapping[str, Any]
     calls: tuple[Call, ...]
@@ -133,7 +137,8 @@ def _call(value: Any) -> Call:
     return Call(tuple(read_links(value)), any(option.get("training") is True for option in options))
 
 
-def read_layer(value: Any, position: int = 0, depth: int = 0) -> Layer:
+def read_layer(value: Any, position: int = 0, depth: int = 0, linked: bool = False) -> Layer:
+    """`linked` is for a layer of a functional model, which has edges of its own."""
     if depth > MAX_DEPTH:
         raise LimitExceeded(f"Layers are nested deeper than the limit of {MAX_DEPTH}.")
     entry = _respelled(value)
@@ -146,17 +151,24 @@ def read_layer(value: Any, position: int = 0, depth: int = 0) -> Layer:
     else:
         wrapped = config.get("layer", config.get("cell"))
         members = wrapped if isinstance(wrapped, list) else [wrapped] if isinstance(wrapped, dict) else []
+    scope = text(config.get("name")) or text(entry.get("name")) or unnamed(kind or "layer", position)
     fault = None
     if not kind or not isinstance(stored, dict | list):
         fault = "lacks a `class_name` or a `config`"
     elif kind in MODELS and not members:
         fault = "has no layers"
+    elif linked and not isinstance(entry.get("inbound_nodes"), list):
+        fault = "has no list of `inbound_nodes`"
+    elif kind not in MODELS and not _NAME.fullmatch(scope):
+        fault = "has a name that is not a letter or digit followed by letters, digits and `-._/`"
+    functional = kind in MODELS and kind != "Sequential"
     return Layer(
-        text(config.get("name")) or text(entry.get("name")) or unnamed(kind or "layer", position),
+        text(entry.get("name")) or scope if linked else scope,
+        scope,
         kind or "unknown",
         config,
         tuple(map(_call, inbound)),
-        tuple(read_layer(member, index, depth + 1) for index, member in enumerate(members)),
+        tuple(read_layer(member, index, depth + 1, functional) for index, member in enumerate(members)),
         any(isinstance(call, dict) for call in inbound)
         or (kind == "InputLayer" and "batch_shape" in config and not config.get("batch_input_shape")),
         fault,

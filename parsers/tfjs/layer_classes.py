@@ -77,7 +77,7 @@ def _bidirectional(layer: Layer, inputs: Shapes) -> Shapes:
 def _bidirectional_weights(layer: Layer, shape: Sizes | None) -> Needs:
     inner = _recurrent_member(layer)
     needs = recurrent.weights(inner, shape)
-    return {f"{way}_{inner.name}/{name}": needs[name] for way in ("forward", "backward") for name in needs}
+    return {f"{way}_{inner.scope}/{name}": needs[name] for way in ("forward", "backward") for name in needs}
 
 
 def _bidirectional_places(layer: Layer, inputs: Shapes, outputs: Shapes) -> Size:
@@ -117,7 +117,8 @@ CLASSES: dict[str, LayerClass] = {
         "BatchNormalization LayerNormalization",
         LayerClass("normalization", weights=rules.normalization_weights),
     ),
-    **_classes("Activation ELU LeakyReLU ReLU Softmax ThresholdedReLU", LayerClass("activation")),
+    **_classes("Activation ELU LeakyReLU ReLU ThresholdedReLU", LayerClass("activation")),
+    "Softmax": LayerClass("activation", rules.softmax),
     "PReLU": LayerClass("activation", weights=rules.prelu_weights),
     **_classes(
         "AveragePooling1D AveragePooling2D AveragePooling3D MaxPooling1D MaxPooling2D MaxPooling3D "

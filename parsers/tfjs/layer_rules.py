@@ -76,6 +76,13 @@ def unchanged(_layer: Layer, inputs: Shapes) -> Shapes:
     return inputs[:1]
 
 
+def softmax(layer: Layer, inputs: Shapes) -> Shapes:
+    shape, axes = inputs[0], layer.numbers("axis", default=1, least=_ANY)
+    if shape and len(axes) == 1 and axes[0] not in (-1, len(shape) - 1):
+        raise layer.invalid(f"works on axis {axes[0]} of {shown(shape)}, and TF.js runs only the last axis")
+    return [shape]
+
+
 def declared_input(layer: Layer, inputs: Shapes) -> Shapes:
     """The input layer of a model inside a model, which is given what the outer one passes."""
     declared, given = layer.input_shape, inputs[0]
@@ -100,8 +107,6 @@ def _filters(layer: Layer, channels: Size) -> Size:
 
 
 def convolution_weights(layer: Layer, shape: Sizes | None) -> Needs:
-    if layer.get("groups", 1) != 1:
-        raise layer.invalid(f"has {quoted(layer.get('groups'))} groups, and TF.js has no grouped convolution")
     _, _, channels = image(layer, shape)
     size, filters = layer.numbers("kernel_size", _rank(layer)), _filters(layer, channels)
     if layer.kind.endswith("Transpose"):
@@ -118,10 +123,7 @@ def convolution_weights(layer: Layer, shape: Sizes | None) -> Needs:
 def _slide(
     layer: Layer, space: Sizes, size: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> Sizes:
-    result = tuple(map(windows, space, size, strides, dilations, [_same(layer)] * len(space)))
-    if 0 in result:
-        raise Clash(node_of(layer), f"has a window of {shown(size)}, which does not fit into {shown(space)}")
-    return result
+    return tuple(map(windows, space, size, strides, dilations, [_same(layer)] * len(space)))
 
 
 def convolution(layer: Layer, inputs: Shapes) -> Shapes:
@@ -288,4 +290,6 @@ def misfit(
         return None
     cause = "its settings need" if given is None else f"on an input of {shown(given)} it needs"
     message = f"{layer.name} ({layer.kind}) stores {name} as {shown(stored)}, but {cause} {shown(needed)}."
+    if layer.get("groups", 1) != 1:
+        message += " TF.js ignores `groups`: it has no grouped convolution."
     return Misfit("weights.shape-mismatch", message, name)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from parsers.limits import MAX_NODES, require_within
@@ -69,14 +70,14 @@ class _Builder:
     counted: set[Layer] = field(default_factory=set)
 
     def bind(self, model: Layer) -> None:
-        needed, last = _needed(model), {layer.name: layer for layer in model.members}
+        needed, names = _needed(model), Counter(layer.name for layer in model.members)
         self._check(model)
         for layer in model.members:
             if layer.fault:
                 self._fault(layer, layer.fault)
             if layer.name not in needed:
                 self.binder.leave_out(layer)
-            elif last[layer.name] is not layer:
+            elif names[layer.name] > 1:
                 self.bound[layer] = self.binder.by_prefix(layer)
             elif inner := _inner_model(layer):
                 self.bind(inner)
@@ -215,19 +216,11 @@ def _declares_input(layer: Layer) -> bool:
 def _output_indices(layer: Layer, read: set[int]) -> list[int]:
     if layer.kind in MODELS:
         return list(range(1 if layer.kind == "Sequential" else len(_ports(layer, "output_layers")) or 1))
+    if layer.kind == "InputLayer":
+        return [0]
     if is_known(layer) and not _inner_model(layer):
-        try:
-            return list(
-                range(
-                    len(
-                        CLASSES[layer.kind].shapes(layer, [None, None])[
-                            : 1 if layer.kind == "InputLayer" else None
-                        ]
-                    )
-                )
-            )
-        except Misfit:
-            pass
+        with suppress(Misfit):
+            return list(range(len(CLASSES[layer.kind].shapes(layer, [None, None]))))
     return sorted({0, *(index for index in read if index > 0)})
 
 
@@ -273,7 +266,8 @@ def read_layers(root: Record, weights: Weights, whole: bool) -> tuple[list[Graph
     model = read_layer(topology.get("model_config") or topology)
     if model.kind not in MODELS and not model.fault:
         message = f"The model is of the class {model.kind}, and TF.js loads only {listed(MODELS)}."
-        return [], [Problem("graph.invalid-node", message, node=model.name)]
+        hint = "A subclassed Keras model stores no layers. Convert its SavedModel to a graph model."
+        return [], [Problem("graph.invalid-node", message, hint, node=model.name)]
     if model.fault:
         return [], [Problem("file.corrupt", f"The Keras model in the modelTopology {model.fault}.")]
     require_within(_size(model), MAX_NODES, "calls of layers")

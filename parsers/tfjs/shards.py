@@ -101,8 +101,7 @@ def _find_shard(location: str, entry: File, upload: Upload, weights: Weights, fo
         return _Shard(location, None)
     if file is None:
         message = f"{entry.path} lists the shard {path}, which is absent."
-        first = all(problem.rule != "weights.missing" for problem in found)
-        hint = _renamed(location, upload.beside(entry)) if first else None
+        hint = None if found else _renamed(location, upload.beside(entry))
         found.append(Problem("weights.missing", message, hint, file=path))
         return _Shard(path, None)
     weights.files[file.path] = file
@@ -198,14 +197,11 @@ def _mismatch(
     holds = (
         f"{listed(paths)} {'has' if len(paths) == 1 else 'have'} {stored:,}" if paths else "it has no shard"
     )
-    difference = f": {abs(stored - needed):,} too {'many' if stored > needed else 'few'}" if exact else ""
-    sentences = [
-        f"The weights of {group} need {'' if exact else 'at least '}{counted(needed, 'byte')}, "
-        f"but {holds}{difference}."
-    ]
+    difference = f"{abs(stored - needed):,} too {'many' if stored > needed else 'few'}"
+    sentences = [f"The weights of {group} need {counted(needed, 'byte')}, but {holds}: {difference}."]
     if not exact:
         short = next(weight for weight in entries if not weight.sized)
-        sentences.append(f"The strings of {short.name} run past the end.")
+        sentences = [f"The strings of {short.name} need more bytes than {group} holds: {holds}."]
     elif stored < needed and not fault.hint:
         index = bisect_right(starts, stored) - 1
         short, later = entries[index], len(entries) - index - 1

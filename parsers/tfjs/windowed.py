@@ -47,6 +47,8 @@ def _channels_first(node: Node) -> bool:
 def _slide(node: Node, space: Sizes, kernel: Sizes) -> Sizes:
     rank = len(space)
     strides, dilations = _steps(node, "strides", rank), _steps(node, "dilations", rank, 1)
+    if max(strides) > 1 and max(dilations) > 1:
+        raise invalid(node, "has both strides and dilations above 1, which TF.js cannot run")
     padding = str(node.setting("padding")).upper()
     if padding not in ("SAME", "VALID", "EXPLICIT"):
         raise invalid(
