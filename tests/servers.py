@@ -18,7 +18,9 @@ from standardwebhooks import Webhook
 from store.database import Database
 from store.settings import Settings
 
-COMMAND = [sys.executable, "-P", "-c", "from cli.main import main; main()"]
+# Tied to the test run, so that killing that leaves no server behind.
+_TIE = f"from workers.processes import die_with_parent; die_with_parent({os.getpid()})"
+COMMAND = [sys.executable, "-P", "-c", f"{_TIE}; from cli.main import main; main()"]
 ADMIN_TOKEN = "admin-token-for-tests"
 
 

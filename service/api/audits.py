@@ -1,5 +1,7 @@
 """Audits: one, or a filtered list."""
 
+from typing import Any
+
 from apiflask import APIBlueprint
 from pydantic import Field
 
@@ -47,7 +49,7 @@ def detail_after_wait(audit_id: int, seconds: float) -> AuditDetail:
         return AuditDetail.of(audit, findings=findings)
 
 
-def search(query: HistoryQuery, **more: object) -> AuditPage:
+def search(query: HistoryQuery, **more: Any) -> AuditPage:
     wanted = audits.AuditFilter(**query.model_dump(exclude={"limit", "cursor"}) | more)
     with reading() as session:
         page = audits.list_audits(session, wanted, query.window)
