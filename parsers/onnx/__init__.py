@@ -23,7 +23,7 @@ def _bytes_at(file: File, offset: int, length: int) -> bytes:
 
 
 def match(file: File) -> str | None:
-    """There is no magic number, so the first fields must be those of a model and hold what a model's would."""
+    """There is no magic number, so the first fields must be a model's, with plausible contents."""
     seen: set[int] = set()
     offset = 0
     for _ in range(_MAX_FIELDS):

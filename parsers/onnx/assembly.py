@@ -49,7 +49,8 @@ def _refusal(proto: ModelProto, file: File, versioned: bool) -> Problem | None:
     else:
         for domain, version in _opsets(proto.opset_import).items():
             if versioned and version > (limit := contrib.MAX_OPSETS.get(domain, version)):
-                fault = f"imports opset {version:,} of {domain or 'ai.onnx'}, and {contrib.RUNTIME} loads up to {limit}"
+                opset = f"opset {version:,} of {domain or 'ai.onnx'}"
+                fault = f"imports {opset}, and {contrib.RUNTIME} loads up to {limit}"
                 hint = newer
                 break
         else:
@@ -67,7 +68,8 @@ def _placed(damage: Damage, tensor: Tensor | None) -> Problem:
     if problem.in_weights and payload.pieces and tensor.offset is not None:
         left = max((problem.offset or 0) - tensor.offset, 0)
         if left < tensor.nbytes:
-            message += f" ({tensor.dtype} {show_shape(tensor.shape)}), which has {left:,} of its {tensor.nbytes:,} bytes"
+            message += f" ({tensor.dtype} {show_shape(tensor.shape)})"
+            message += f", which has {left:,} of its {tensor.nbytes:,} bytes"
             problem = replace(problem, expected_bytes=tensor.nbytes, actual_bytes=left)
     return replace(problem, message=f"{message}.", tensor=tensor.name, node=tensor.node)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from parsers.model import Dim, Graph, Node, Type
 from parsers.onnx.folding import Fact
@@ -10,7 +11,13 @@ from parsers.onnx.rules.operands import integer, integers, product
 from parsers.onnx.steps import Fault, Step
 from parsers.onnx.values import dtypes_differ, either, show
 
-Walk = Callable[[Graph, Sequence[Fact], bool], list[Fact]]
+
+class Walked(NamedTuple):
+    outputs: list[Fact]
+    may_run: bool
+
+
+Walk = Callable[[Graph, Sequence[Fact], bool], Walked]
 """From a subgraph, its inputs and whether it is known not to run, to its outputs."""
 
 
@@ -42,12 +49,15 @@ def _branches(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
         if refusal := _miscounted(node, graph, 0, len(node.outputs)):
             return refusal
         results[graph.name] = walk(graph, (), taken not in (None, graph.name))
-    pairs = list(zip(results["then_branch"], results["else_branch"], strict=True))
+    pairs = list(zip(results["then_branch"].outputs, results["else_branch"].outputs, strict=True))
     for name, (first, second) in zip(node.outputs, pairs, strict=True):
         if dtypes_differ(first.type, second.type):
             message = f"The branches of {node.name} make {name} {show(first.type)} and {show(second.type)}."
             return _refused(message, "graph.shape-conflict")
-    return Step(tuple(results[taken] if taken else (Fact(either(a.type, b.type)) for a, b in pairs)))
+    possible = [branch.outputs for branch in results.values() if branch.may_run]
+    return Step(
+        tuple(possible[0] if len(possible) == 1 else (Fact(either(a.type, b.type)) for a, b in pairs))
+    )
 
 
 def _settle(
@@ -94,7 +104,7 @@ def _loop(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
     counters = [Fact(Type("int64", body.inputs[0].type.shape)), Fact(Type("bool", body.inputs[1].type.shape))]
 
     def turn(state: Sequence[Type]) -> list[Type]:
-        return [fact.type for fact in walk(body, [*counters, *map(Fact, state)], False)[1:]]
+        return [fact.type for fact in walk(body, [*counters, *map(Fact, state)], False).outputs[1:]]
 
     state, returned = _settle([fact.type for fact in inputs[2:]], turn)
     return Step((*_carried(state, returned), *(_stacked(type_, 0, None) for type_ in returned[count:])))
@@ -120,7 +130,7 @@ def _scan(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
         slices.append(Fact(Type(fact.type.dtype, tuple(shape) if within else None)))
 
     def turn(state: Sequence[Type]) -> list[Type]:
-        return [fact.type for fact in walk(body, [*map(Fact, state), *slices], False)]
+        return [fact.type for fact in walk(body, [*map(Fact, state), *slices], False).outputs]
 
     state, returned = _settle([fact.type for fact in inputs[:count]], turn)
     axes = (*integers(node, "scan_output_axes"), *[0] * len(returned))

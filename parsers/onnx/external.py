@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from onnx import TensorProto
 
@@ -111,8 +112,8 @@ class Companions:
             self._problems.append(
                 Problem(
                     "weights.size-mismatch",
-                    f"{tensor.name} is {tensor.dtype} {show_shape(tensor.shape)} and needs {tensor.nbytes:,} bytes, "
-                    f"but its external data has the length {length:,}.",
+                    f"{tensor.name} is {tensor.dtype} {show_shape(tensor.shape)} and needs "
+                    f"{tensor.nbytes:,} bytes, but its external data has the length {length:,}.",
                     file=companion.path,
                     offset=offset,
                     node=tensor.node,
@@ -154,7 +155,7 @@ class Companions:
         if companion.escapes:
             return Problem(
                 "security.path-escape",
-                f"The data of {first.name} is at {companion.path}, which leads out of the model's folder.{others}",
+                f"The data of {first.name} is at {companion.path}, outside the model's folder.{others}",
                 "Save the model again with its external data in its own folder, under a relative path.",
                 file=self._entry.path,
                 node=first.node,
@@ -167,7 +168,7 @@ class Companions:
         )
         return Problem(
             "weights.missing",
-            f"{companion.path} is absent. It should hold {needed:,} bytes, with the data of {first.name}.{others}",
+            f"{companion.path} is absent. It should have {needed:,} bytes and hold {first.name}.{others}",
             f"{alike.path} has just that size. If it was renamed, restore the name that the model gives."
             if alike
             else "Send the external data with the model, under the path that the model gives.",
@@ -185,7 +186,8 @@ def _short(file: File, tensors: list[Tensor]) -> Problem:
     return Problem(
         "weights.size-mismatch",
         f"{first.name} needs {first.nbytes:,} bytes from byte {_start(first):,} of {file.path}, but "
-        f"{f'only {left:,} are' if left else 'none are'} left: the file has {file.size:,} bytes, not {needed:,}."
+        f"{f'only {left:,} are' if left else 'none are'} left: "
+        f"the file has {file.size:,} bytes, not {needed:,}."
         + _others(len(later), "has no data", "have no data"),
         file=file.path,
         offset=first.offset,
@@ -198,13 +200,13 @@ def _short(file: File, tensors: list[Tensor]) -> Problem:
 
 def _overlap(file: File, tensors: list[Tensor]) -> Iterator[Problem]:
     filled = [tensor for tensor in tensors if tensor.nbytes]
-    for before, after in zip(filled, filled[1:], strict=False):
+    for before, after in pairwise(filled):
         shared = min(_start(before) + before.nbytes - _start(after), after.nbytes)
         if shared > 0 and (before.offset, before.nbytes) != (after.offset, after.nbytes):
             yield Problem(
                 "weights.size-mismatch",
-                f"{after.name} starts at byte {_start(after):,} of {file.path}, so {shared:,} of its bytes are "
-                f"also those of {before.name}.",
+                f"{after.name} starts at byte {_start(after):,} of {file.path}, so {shared:,} of its "
+                f"bytes are also those of {before.name}.",
                 "The runtime accepts this, but unless the two are meant to share data, an offset is wrong.",
                 file=file.path,
                 offset=after.offset,

@@ -24,7 +24,7 @@ class Function:
 
 
 class Costs:
-    """What each call of a function costs, as the latest inference found it."""
+    """What each If and each call of a function costs, as the latest inference found it."""
 
     def __init__(self) -> None:
         self._costs: dict[tuple[str, int | None], int | None] = {}

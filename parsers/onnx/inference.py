@@ -49,14 +49,20 @@ def _stored(value: Value) -> Fact:
 
 class _Run:
     def __init__(
-        self, sources: Mapping[Node, Source], functions: Mapping[FunctionKey, Function], costs: Costs
-    ):
+        self,
+        sources: Mapping[Node, Source],
+        functions: Mapping[FunctionKey, Function],
+        costs: Costs,
+        fed: bool,
+    ) -> None:
         self.types: dict[Graph, Mapping[str, Type]] = {}
         self.visits = _VISITS_PER_NODE * len(sources) + _SPARE_VISITS
         self.exhausted = False
         self._sources = sources
         self._functions = functions
         self._costs = costs
+        self._fed = fed
+        """Input shapes were given. A branch that cannot run on them is then taken to be for other inputs."""
         self._steps: dict[tuple[Form, tuple[Fact, ...]], Step] = {}
         self._calls: dict[tuple[object, ...], tuple[Sequence[Fact], int | None]] = {}
         self._orders: dict[Graph, Sequence[Node]] = {}
@@ -130,25 +136,42 @@ class _Run:
             if result.fault is None:
                 self._steps[key] = result
             self._report(node, result.fault, frame)
-        if frame.arguments is not None:
+        if frame.depth > 1:
             frame.costs.append(_cost(node, form, inputs, result.outputs))
         return result.outputs
 
     def _control(self, node: Node, inputs: list[Fact], frame: _Frame) -> Sequence[Fact]:
-        problems: dict[Graph, list[Problem]] = {}
-        costs: list[int | None] = []
+        walked: dict[Graph, _Frame] = {}
+        ruled_out: set[Graph] = set()
 
-        def walk(graph: Graph, fed: Sequence[Fact], idle: bool) -> list[Fact]:
-            problems[graph] = []
-            return self.graph(
-                graph, fed, replace(frame, problems=problems[graph], costs=costs, idle=frame.idle or idle)
-            )
+        def walk(graph: Graph, fed: Sequence[Fact], idle: bool) -> control.Walked:
+            inner = walked[graph] = replace(frame, problems=[], costs=[], idle=frame.idle or idle)
+            outputs = self.graph(graph, fed, inner)
+            if idle or (self._fed and node.op == "If" and inner.problems):
+                ruled_out.add(graph)
+            return control.Walked(outputs, graph not in ruled_out)
 
         result = control.outputs(node, inputs, walk, frame.forms.opset(node.domain) or 1)
-        frame.problems.extend(problem for found in problems.values() for problem in found)
-        frame.costs.append(0 if set(costs) <= {0} else None)
+        if len(ruled_out) == len(walked):
+            ruled_out.clear()
+        for graph, inner in walked.items():
+            if graph in ruled_out:
+                for held in graph.walk():
+                    self.types.pop(held, None)
+            if not (self._fed and graph in ruled_out):
+                frame.problems.extend(inner.problems)
+        # How often a body runs is not known, nor which of two possible branches does.
+        costs = {_total(inner.costs) for graph, inner in walked.items() if graph not in ruled_out}
+        self._charge(
+            node, costs.pop() if costs == {0} or (node.op == "If" and len(costs) == 1) else None, frame
+        )
         self._report(node, result.fault, frame)
         return result.outputs
+
+    def _charge(self, node: Node, cost: int | None, frame: _Frame) -> None:
+        frame.costs.append(cost)
+        if frame.arguments is None:
+            self._costs.note(node, cost)
 
     def _call(
         self, node: Node, proto: NodeProto, key: FunctionKey, inputs: list[Fact], frame: _Frame
@@ -175,7 +198,7 @@ class _Run:
                 frame.idle,
             )
             outputs = self.graph(function.graph, inputs, inner)
-            self._calls[call] = outputs, None if None in inner.costs else sum(filter(None, inner.costs))
+            self._calls[call] = outputs, _total(inner.costs)
             actual = {
                 value.name: name for value, name in zip(function.graph.inputs, node.inputs, strict=False)
             }
@@ -186,14 +209,16 @@ class _Run:
                     replace(problem, message=message, node=node.name, tensor=tensor, offset=node.offset)
                 )
         results, cost = self._calls[call]
-        frame.costs.append(cost)
-        if frame.arguments is None:
-            self._costs.note(node, cost)
+        self._charge(node, cost, frame)
         return results
 
 
 def _without_shapes(type_: Type) -> Type:
     return Type(type_.dtype, items=type_.items and tuple(map(_without_shapes, type_.items)))
+
+
+def _total(costs: Sequence[int | None]) -> int | None:
+    return None if None in costs else sum(filter(None, costs))
 
 
 def _cost(node: Node, form: Form, inputs: Sequence[Fact], outputs: Sequence[Fact]) -> int | None:
@@ -210,8 +235,11 @@ def infer(
     costs: Costs,
     input_shapes: InputShapes,
 ) -> Inferred:
-    run = _Run(sources, functions, costs)
-    frame = _Frame(forms, ChainMap(), [])
+    run = _Run(sources, functions, costs, bool(input_shapes))
+    declared = Inferred({})
+    if input_shapes and any(node.op == "If" for node in sources):
+        declared = infer(graph, forms, sources, functions, costs, {})
+    frame = _Frame(forms, ChainMap(), list(declared.problems))
     inputs = [
         Fact(Type(value.type.dtype, input_shapes[value.name]) if value.name in input_shapes else value.type)
         for value in graph.inputs
@@ -220,4 +248,5 @@ def infer(
     if run.exhausted:
         message = "Shapes were not carried through all loops and function calls: they nest too deeply."
         frame.problems.append(Problem("audit.incomplete", message))
-    return Inferred(run.types, tuple(frame.problems))
+    problems = {(problem.node, problem.offset, problem.rule): problem for problem in frame.problems}
+    return Inferred({**declared.types, **run.types}, tuple(problems.values()))

@@ -138,8 +138,9 @@ _CATEGORIES = {
     "shape": "Shape Reshape Size Squeeze Unsqueeze Flatten Transpose Concat Split Slice Gather Scatter Expand "
     "Tile Pad Resize Upsample Space Crop Cast Identity Compress Sequence Reorder Trilu Col2Im GridSample",
     "data": "Constant Random Range EyeLike OneHot Window Bernoulli Multinomial",
-    "math": "Add Sub Mul Div Mod Pow Sqrt Exp Log Abs Neg Sign Sum Mean Min Max Reduce Floor Ceil Round Erf Sin "
-    "Cos Tan Asin Acos Atan Reciprocal Equal Less Greater And Or Xor Not Where Bit Cum TopK DFT STFT Det Is",
+    "math": "Add Sub Mul Div Mod Pow Sqrt Exp Log Abs Neg Sign Sum Mean Min Max Reduce Floor Ceil Round "
+    "Erf Sin Cos Tan Asin Acos Atan Reciprocal Equal Less Greater And Or Xor Not Where Bit Cum TopK "
+    "DFT STFT Det Is",
 }
 _COSTLY = ("recurrent", "convolution", "linear")
 

@@ -82,7 +82,7 @@ def _kind_name(kind: int) -> str:
 def _schema_faults(proto: NodeProto, schema: defs.OpSchema, opset: int, typed: bool) -> Iterator[str]:
     op = f"{schema.name} in opset {opset}"
     if schema.deprecated and schema.name not in _DEPRECATED_BUT_RUN:
-        yield f"uses {schema.name}, which was removed in opset {schema.since_version}; the model imports {opset}"
+        yield f"uses {schema.name}, which left with opset {schema.since_version}; the model imports {opset}"
     for noun, names, formals, low, high in (
         ("input", proto.input, schema.inputs, schema.min_input, schema.max_input),
         ("output", proto.output, schema.outputs, schema.min_output, schema.max_output),
@@ -212,6 +212,8 @@ class Forms:
 
     def _known(self, form: Form, proto: NodeProto, schema: defs.OpSchema | None, opset: int) -> Form:
         entry = operators.entry(form.domain, form.op, opset)
+        if form.op == "If":
+            entry = replace(entry, macs=self._call_cost)
         fault = next(_schema_faults(proto, schema, opset, self.ir_version > 1), None) if schema else None
         operator = self._operator(form.domain, form.op, schema, entry)
         if fault or form.refers or not self.judge:
@@ -219,6 +221,8 @@ class Forms:
         traits = Trait.TRAINING if form.domain in _TRAINING_DOMAINS else Trait.NONE
         if any(a.name == "training_mode" and a.value == 1 for a in form.attributes):
             traits = Trait.TRAINING
+        if form.domain not in contrib.MAX_OPSETS:
+            traits |= Trait.UNKNOWN
         fitting = None if fault else schema
         return replace(form, operator=operator, traits=traits, roles=entry.roles, schema=fitting, fault=fault)
 

@@ -105,6 +105,14 @@ def _refusal(node: Node, inputs: Sequence[Fact], error: Exception) -> Fault:
     return Fault("graph.shape-conflict", message, of_types=isinstance(error, checker.ValidationError))
 
 
+def _at_run_time(fact: Fact) -> Fact:
+    """Without what the runtime may learn only as it runs, when it takes [1] and a scalar alike."""
+    type_ = fact.type
+    if not fact.folded:
+        return fact
+    return Fact(Type(type_.dtype, None if type_.shape in ((), (1,)) else type_.shape))
+
+
 def _standard(
     node: Node, proto: NodeProto, schema: defs.OpSchema, inputs: Sequence[Fact], opset: int
 ) -> tuple[Sequence[Type], Fault | None]:
@@ -112,8 +120,7 @@ def _standard(
         return _ask_onnx(node, proto, schema, inputs, opset), None
     except _ERRORS as error:
         # Inference is stricter about the form of constant inputs than the kernels that get them at run time.
-        if any(fact.folded for fact in inputs):
-            plain = [Fact(Type(f.type.dtype, f.type.shape)) if f.folded else f for f in inputs]
+        if (plain := [_at_run_time(fact) for fact in inputs]) != list(inputs):
             return _standard(node, proto, schema, plain, opset)
         return (), _refusal(node, inputs, error)
 
@@ -132,7 +139,11 @@ def _too_small(node: Node, inputs: Sequence[Fact], found: Sequence[Type]) -> Fau
     """Inference gives no error for a window that is larger than its input."""
     shape = found[0].shape if found and node.operator.category in ("convolution", "pooling") else None
     least = 1 if node.operator.category == "convolution" else 0
-    if shape is None or not any(isinstance(size, int) and size < least for size in shape[2:]):
+    if (
+        shape is None
+        or 0 in (inputs[0].type.shape or ())
+        or not any(isinstance(size, int) and size < least for size in shape[2:])
+    ):
         return None
     source = f"{node.inputs[0]} ({show(inputs[0].type)})"
     return Fault(

@@ -193,7 +193,7 @@ class Store:
         hint = None
         if not pieces and payload.pieces:
             has = f"its data is in {FIELD_NAMES[min(payload.pieces)]}"
-            hint = f"The runtime looks for {tensor.dtype} in {FIELD_NAMES[field]}. The type or the field is wrong."
+            hint = f"{tensor.dtype} belongs in {FIELD_NAMES[field]}, so the type or the field is wrong."
         sizes = {} if tensor.dtype == "string" else {"expected_bytes": expected, "actual_bytes": actual}
         message = f"{tensor.name} is {tensor.dtype} {show_shape(tensor.shape)} and needs {need}, but {has}."
         self._report(tensor, "weights.size-mismatch", message, hint=hint, **sizes)

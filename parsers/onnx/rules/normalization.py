@@ -1,4 +1,4 @@
-"""Operators with one weight for each channel or feature: normalisations, PRelu, biases, quantisation scales."""
+"""Operators with one weight per channel or feature: normalisations, PRelu, biases and quantisation."""
 
 from __future__ import annotations
 

@@ -129,7 +129,7 @@ def einsum_macs(node: Node, inputs: Types, outputs: Types) -> int | None:
 
 
 def _with_past(length: Dim, node: Node, types: Types, slot: int) -> int | None:
-    """The keys that are attended to: the new ones and those in a cache, whose length is its last size but one."""
+    """The number of keys: the new ones and those in a cache, whose length is its last size but one."""
     shape = operand(types, slot).shape
     past = (shape[-2] if shape and len(shape) > 1 else None) if given(node, slot) else 0
     return length + past if isinstance(length, int) and isinstance(past, int) else None
