@@ -65,14 +65,14 @@ class Document:
                     self._bodies.pop()
         except Malformed as fault:
             self.fault = fault
-        self.end = stream.tell()
+        self.end = stream.position
         self.clean = self.fault is None and stream.at_end()
 
     def _text(self) -> str:
         return self.stream.chars(self._count("the length of a text")).decode(errors="backslashreplace")
 
     def _count(self, what: str, long: bool = False) -> int:
-        start = self.stream.tell()
+        start = self.stream.position
         count = self.stream.longs(1)[0] if long else self.stream.integer()
         if count < 0:
             raise Malformed(f"{what} is {count:,}", start)
@@ -81,7 +81,7 @@ class Document:
     def _value(self, key: Lua = None) -> Lua:
         self._values += 1
         require_within(self._values, MAX_VALUES, "Lua values")
-        start = self.stream.tell()
+        start = self.stream.position
         tag = self.stream.integer()
         if tag == _STRING:
             return self._text()
@@ -108,7 +108,7 @@ class Document:
     def _pairs(self, table: Table, count: int) -> _Body:
         depth = len(self._bodies)
         for _ in range(count):
-            start = self.stream.tell()
+            start = self.stream.position
             key = self._value()
             if key is None or key != key:
                 raise Malformed(f"a table has the key {'nil' if key is None else 'NaN'}", start)
@@ -121,7 +121,7 @@ class Document:
 
     def _function(self, key: Lua) -> Function:
         length = self._count("the length of a function")
-        start = self.stream.tell()
+        start = self.stream.position
         dialect = "LuaJIT" if self.stream.chars(length).startswith(b"\x1bLJ") else "Lua"
         self.functions.append(Function(start, length, dialect, key if isinstance(key, str) else None))
         self._bodies.append(self._upvalues())
@@ -150,7 +150,7 @@ class Document:
 
     def _storage(self, storage: Storage) -> _Body:
         storage.count = self._count("the size of a storage", long=True)
-        storage.offset = self.stream.tell()
+        storage.offset = self.stream.position
         self.open_storage = storage
         self.stream.elements(storage)
         storage.complete, self.open_storage = True, None
@@ -207,7 +207,6 @@ def read(file: File, upload: Upload) -> Document:
         wide = Document(Binary(source, file, 8))
         if wide.clean:
             return wide
-        source.seek(0)
         narrow = Document(Binary(source, file, 4))
     # Bytes passed are no measure of progress: a misread count can leap to the end of the file.
     return narrow if narrow.clean or narrow.names > wide.names else wide

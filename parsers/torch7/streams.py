@@ -33,14 +33,26 @@ class Stream(ABC):
     long_type = "int64"
 
     def __init__(self, source: BinaryIO, file: File) -> None:
-        self.source = source
         self.file = file
+        self._source = source
+        # Counted here, since asking the file costs a system call for every value.
+        self.position = source.seek(0)
 
-    def tell(self) -> int:
-        return self.source.tell()
+    def _read(self, length: int) -> bytes:
+        data = self._source.read(length)
+        self.position += len(data)
+        return data
+
+    def _read_line(self, limit: int) -> bytes:
+        line = self._source.readline(limit)
+        self.position += len(line)
+        return line
+
+    def _skip(self, length: int) -> None:
+        self.position = self._source.seek(self.position + length)
 
     def left(self) -> int:
-        return self.file.size - self.source.tell()
+        return self.file.size - self.position
 
     def at_end(self) -> bool:
         return self.left() <= 0
@@ -61,20 +73,20 @@ class Stream(ABC):
     def chars(self, length: int) -> bytes:
         """Passes `length` bytes and gives the first of them: no name or setting needs more."""
         self._require(length, "a text")
-        kept = self.source.read(min(length, _KEPT_BYTES))
+        kept = self._read(min(length, _KEPT_BYTES))
         if length > _KEPT_BYTES:
-            self.source.seek(length - _KEPT_BYTES, 1)
+            self._skip(length - _KEPT_BYTES)
         return kept
 
     def _require(self, length: int, what: str) -> None:
         if length > (left := self.left()):
-            raise Cut(f"{what} needs {length:,} bytes, but only {left:,} are left", self.tell())
+            raise Cut(f"{what} needs {length:,} bytes, but only {left:,} are left", self.position)
 
     def _packed(self, storage: Storage) -> None:
         length = storage.count * storage.item_bytes
-        storage.data = Extent(self.file.local, self.tell(), min(length, self.left()))
+        storage.data = Extent(self.file.local, self.position, min(length, self.left()))
         self._require(length, f"a storage of {storage.count:,} {storage.dtype} elements")
-        self.source.seek(length, 1)
+        self._skip(length)
 
 
 class Binary(Stream):
@@ -88,10 +100,10 @@ class Binary(Stream):
         self.form = f"binary, {long_bytes}-byte longs" + (", big-endian" if self._order == ">" else "")
 
     def _take(self, length: int) -> bytes:
-        data = self.source.read(length)
+        data = self._read(length)
         if len(data) < length:
             message = f"the next value needs {length:,} bytes, but only {len(data):,} are left"
-            raise Cut(message, self.tell() - len(data))
+            raise Cut(message, self.position - len(data))
         return data
 
     def integer(self) -> int:
@@ -118,20 +130,20 @@ class Text(Stream):
         super().__init__(source, file)
         self._spill = spill
         self.marked = file.head.startswith(codecs.BOM_UTF8)
-        source.seek(len(codecs.BOM_UTF8) if self.marked else 0)
+        self._skip(len(codecs.BOM_UTF8) if self.marked else 0)
         self.crlf = file.head.partition(b"\n")[0].endswith(b"\r")
 
     def at_end(self) -> bool:
-        return self.left() <= _LINE_BYTES and not self.file.read(self.tell(), _LINE_BYTES).strip()
+        return self.left() <= _LINE_BYTES and not self.file.read(self.position, _LINE_BYTES).strip()
 
     def _line(self) -> bytes:
-        while line := self.source.readline(_LINE_BYTES):
+        while line := self._read_line(_LINE_BYTES):
             if not line.isspace():
                 return line
-        raise Cut("another value should follow, but the file ends", self.tell())
+        raise Cut("another value should follow, but the file ends", self.position)
 
     def _unexpected(self, line: bytes, wanted: str) -> Malformed:
-        start = self.tell() - len(line)
+        start = self.position - len(line)
         if not line.endswith(b"\n") and self.left() <= 0:
             return Cut(f"the file ends where {wanted} should be", start)
         return Malformed(f"{_quoted(line)} stands where {wanted} should be", start)
@@ -160,16 +172,16 @@ class Text(Stream):
 
     def _end_line(self, length: int) -> None:
         ending = b"\r\n" if self.crlf else b"\n"
-        if length and (found := self.source.read(len(ending))) != ending:
-            self.source.seek(-len(found), 1)
+        if length and (found := self._read(len(ending))) != ending:
+            self._skip(-len(found))
 
     def _unconverted(self, length: int) -> Iterator[bytes]:
         """The next `length` bytes as they were before each line feed became CRLF."""
         while length:
             self._require(length, "a text")
-            chunk = self.source.read(min(length, _CHUNK_BYTES))
-            if chunk.endswith(b"\r") and self.file.read(self.tell(), 1) == b"\n":
-                chunk += self.source.read(1)
+            chunk = self._read(min(length, _CHUNK_BYTES))
+            if chunk.endswith(b"\r") and self.file.read(self.position, 1) == b"\n":
+                chunk += self._read(1)
             chunk = chunk.replace(b"\r\n", b"\n")
             length -= len(chunk)
             yield chunk
@@ -198,7 +210,7 @@ class Text(Stream):
         """Packs one line of numbers, a chunk at a time."""
         found, carried, last = 0, b"", False
         while not last:
-            chunk = self.source.readline(_CHUNK_BYTES)
+            chunk = self._read_line(_CHUNK_BYTES)
             last = chunk.endswith(b"\n") or self.left() <= 0 or not chunk
             text, _, carried = (carried + chunk + b" " * last).rpartition(b" ")
             if len(carried) > _LINE_BYTES:
