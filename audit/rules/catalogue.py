@@ -102,7 +102,7 @@ _RULES = (
     Rule(
         "weights.unused",
         "warning",
-        "A stored tensor is read by nothing.",
+        "A stored tensor is read by nothing. Scalars are exempt.",
         "It makes the file larger, and may be a layer that was meant to be connected.",
         "Remove it, or connect the node that should read it.",
     ),
