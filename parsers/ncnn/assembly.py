@@ -86,7 +86,12 @@ def _layer(record: Record, listing: Listing) -> _Layer:
             hint = "The line was edited, or written by a faulty converter. Export the model again."
             layer.problems.append(report("weights.shape-mismatch", f"{place} {error}.", hint))
         layer.sound = False
-    if found and layer.sound:
+    if found and layer.sound and listing.form == "text-2017":
+        # Some layers then took their values in another order, so today's checks prove nothing.
+        message = f"The settings of {record.name} were not understood, so its shapes were not checked."
+        layer.problems.append(report("audit.incomplete", message))
+        layer.sound = False
+    elif found and layer.sound:
         layer.problems.append(report("graph.invalid-node", f"{place} {found[0]}."))
         layer.sound = False
         layer.sized &= not any(resolved.settings.get(name) for name in ("quantize_term", "int8_scale_term"))
@@ -191,8 +196,8 @@ def _shared_blobs(listing: Listing) -> Iterator[Problem]:
         more = f" So it is with {plural(len(shared) - 1, 'more blob')}." if len(shared) > 1 else ""
         yield Problem(
             "graph.invalid-node",
-            f"The blob {name} is read by both {first.name} and {second.name}. The runtime frees or overwrites a "
-            f"blob when its first reader has run, so the other may repeat work or get garbage.{more}",
+            f"The blob {name} is read by both {first.name} and {second.name}. The runtime frees or "
+            f"overwrites a blob when its first reader has run, so the other may get garbage.{more}",
             "Put a Split layer between the blob and its readers.",
             listing.file.path,
             second.offset,

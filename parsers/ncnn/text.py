@@ -155,6 +155,7 @@ def _record(line: _Line) -> tuple[Record, bytes]:
 
 
 def _read_items(record: Record, text: bytes, line: _Line, form: str, flaws: _Flaws) -> None:
+    text = text.partition(b"\0")[0]  # The runtime reads the items as a C string.
     try:
         for number, value in keyed_items(text) if form == "text" else positional_items(record.op, text):
             record.items[number] = value

@@ -43,6 +43,7 @@ def attributes_of(folder, name):
         TEXT.replace("9 9\n", "9 40\n"),
         TEXT.replace("conv1", "卷积/0#"),
         TEXT + "\0",
+        TEXT.replace("6=216", "6=216\0"),
     ],
 )
 def test_layouts_that_the_runtime_accepts_have_no_finding(tmp_path, text):
@@ -190,6 +191,13 @@ def test_the_form_of_2017_is_read_by_position_and_is_no_fault(tmp_path):
     assert (report["format_version"], report["findings"]) == ("text-2017", [])
     assert report["summary"]["outputs"] == [{"name": "out", "dtype": "float32", "shape": [4, 6, 8]}]
     assert attributes_of(tmp_path, "sum")["coeffs"]["value"] == [0.5, 0.5]
+
+
+def test_settings_of_2017_that_make_no_sense_today_are_left_unchecked(tmp_path):
+    text = "2 2\nInput data 0 1 data 3 8 8\nPriorBox boxes 1 1 data out 1 1 2 0.1 0.1 0.2 0.2\n"
+    report = audit_folder(write_files(tmp_path, {"old.param": text}))
+    assert report["verdict"] == "pass"
+    assert findings(report, "audit.incomplete")[0]["node"] == "boxes"
 
 
 def test_axes_of_early_converters_are_a_warning(tmp_path):
