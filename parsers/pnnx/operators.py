@@ -158,7 +158,7 @@ _ROWS: tuple[tuple[str, Operator], ...] = (
     ("torch.max torch.min", _entry("math", elements.extremum, inputs="input other")),
     ("torch.topk", _entry("math", elements.topk)),
     ("Tensor.to Tensor.type_as", _entry("data", elements.cast)),
-    (_all("Tensor.", "contiguous copy fill index_put slice_copy"), _entry("data", elements.same)),
+    (_all("Tensor.", "clone contiguous copy fill index_put slice_copy"), _entry("data", elements.same)),
     (_all("torch.", "clone positive flip roll scatter_add slice_scatter"), _entry("shape", elements.same)),
     ("nn.ChannelShuffle", _entry("shape", elements.same)),
     ("Tensor.size", _entry("shape", elements.size)),

@@ -47,7 +47,9 @@ def _subscripts(call: Call) -> tuple[dict[str, Dim], str]:
             raise Unknown
         for letter, size in zip(term, shape, strict=True):
             (sizes[letter],) = call.broadcast(((sizes.get(letter, 1),), (size,)))
-    if not arrow or not set(result) <= set(sizes):
+    if not arrow:
+        result = "".join(sorted(letter for letter in sizes if terms.count(letter) == 1))
+    if not set(result) <= set(sizes):
         raise Unknown
     return sizes, result
 

@@ -59,6 +59,12 @@ def read_text(file: File) -> Text:
         data = data.decode("utf-16", "replace").encode()
         message = f"{file.path} is UTF-16 text, in which the PNNX loader finds no operator."
         text.problems.append(Problem("file.corrupt", message, "Save it as UTF-8.", file=file.path, offset=0))
+    if b"\r" in data.rstrip() and b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
+        message = (
+            f"The lines of {file.path} end in a carriage return alone, so the PNNX loader sees one line."
+        )
+        text.problems.append(Problem("file.corrupt", message, "Save it with LF or CRLF.", file=file.path))
     lines = _lines(data, file, text)
     if lines and lines[0][2] == [MAGIC]:
         del lines[0]

@@ -80,12 +80,19 @@ def transposed_convolution_macs(call: Call, _outputs: Sequence[Type]) -> int | N
     return product((*call.shape(), *shape_of(call.tensor("weight"))[1:]))
 
 
+def _pooled(call: Call, shape: Shape) -> list[Type]:
+    """Values and indices are two outputs, or one that is a tuple."""
+    results = call.like(shape), Type("int64", shape)
+    packed = call.flag("return_indices") and len(call.node.outputs) == 1
+    return [Type(items=results)] if packed else list(results)
+
+
 def pooling(rank: int, call: Call) -> list[Type]:
     batch, channels, sizes = _channels_first(call, rank)
     kernel = call.sizes("kernel_size", length=rank)
     stride = call.sizes("stride", length=rank) if call.has("stride") else kernel
     shape = (*batch, channels, *_slide(call, sizes, kernel, stride, call.flag("ceil_mode")))
-    return [call.like(shape), Type("int64", shape)]
+    return _pooled(call, shape)
 
 
 def adaptive_pooling(rank: int, call: Call) -> list[Type]:
@@ -93,7 +100,7 @@ def adaptive_pooling(rank: int, call: Call) -> list[Type]:
     # The converter writes 0 for an axis that keeps its size.
     wanted = zip(sizes, call.sizes("output_size", length=rank), strict=True)
     shape = (*batch, channels, *(size if new == 0 else new for size, new in wanted))
-    return [call.like(shape), Type("int64", shape)]
+    return _pooled(call, shape)
 
 
 def padding(call: Call) -> list[Type]:

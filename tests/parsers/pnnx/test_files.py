@@ -1,4 +1,3 @@
-import codecs
 import struct
 import zipfile
 
@@ -122,8 +121,9 @@ def test_a_fault_in_the_text_is_one_error(tmp_path, old, new, rule, words):
     assert words in error["message"]
 
 
-def test_a_graph_in_utf16_is_read_and_refused(tmp_path):
-    report = audit_pair(tmp_path, codecs.BOM_UTF16_LE + SMALL.encode("utf-16-le"))
+@pytest.mark.parametrize("graph", [SMALL.encode("utf-16"), SMALL.replace("\n", "\r")], ids=["UTF-16", "CR"])
+def test_text_that_the_loader_cannot_split_is_read_and_refused(tmp_path, graph):
+    report = audit_pair(tmp_path, graph)
     assert (rules(report), report["summary"]["nodes"]) == (["file.corrupt"], 5)
 
 

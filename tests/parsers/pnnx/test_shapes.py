@@ -90,6 +90,8 @@ def test_costs_count_each_product_once(tmp_path):
             (1, 3, 3, None),
         ),
         ("F.interpolate scale_factor=3.333333e-1", ["1,2,9,10"], (1, 2, None, 3)),
+        ("torch.einsum equation=kij", ["3,2,5"], (2, 5, 3)),
+        ("nn.AdaptiveMaxPool1d output_size=(2) return_indices=True", ["1,3,8"], None),
         ("torch.squeeze", ["1,?,3"], None),
         (
             "Tensor.slice dims=(0,1) starts=(0,-3) ends=(1,9) steps=(1,2) selects=(0,2147483647)",
