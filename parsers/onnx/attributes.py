@@ -16,7 +16,7 @@ MAX_LISTED = 256
 """Entries of a list that are kept. Tree ensembles hold millions."""
 
 _TYPE_CODES = frozenset(("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision"))
-_FIELDS: dict[int, str] = {
+_FIELDS = {
     AttributeProto.FLOAT: "f",
     AttributeProto.INT: "i",
     AttributeProto.STRING: "s",
@@ -35,14 +35,14 @@ _FIELDS: dict[int, str] = {
 _KINDS = {name: kind for kind, name in _FIELDS.items()}
 
 
-def held_kinds(proto: AttributeProto) -> list[int]:
+def held_kinds(proto: AttributeProto) -> list[AttributeProto.AttributeType]:
     """The types of the fields in which the attribute has a value."""
     return [_KINDS[field.name] for field, _ in proto.ListFields() if field.name in _KINDS]
 
 
-def kind_of(proto: AttributeProto) -> int:
+def kind_of(proto: AttributeProto) -> AttributeProto.AttributeType:
     """The first IR version had no type field."""
-    return proto.type or next(iter(held_kinds(proto)), 0)
+    return proto.type or next(iter(held_kinds(proto)), AttributeProto.UNDEFINED)
 
 
 def single_value(proto: TensorProto) -> bool | int | float | None:

@@ -41,8 +41,8 @@ def _branches(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
         return _refused(
             f"The condition of {node.name} is {show(condition)}, not one bool.", "graph.shape-conflict"
         )
-    taken = {(1,): "then_branch", (0,): "else_branch"}.get(
-        tuple(c for c in condition.content or () if isinstance(c, int))
+    taken = (
+        "then_branch" if condition.content == (1,) else "else_branch" if condition.content == (0,) else None
     )
     results = {}
     for graph in node.graphs:

@@ -73,7 +73,7 @@ class Companions:
                 companion = _Companion(location, escapes=True)
             else:
                 path = posixpath.join(self._entry.folder, location)
-                companion = _Companion(path, file, impostor=file and _impostor(file))
+                companion = _Companion(path, file, impostor=_impostor(file) if file else None)
             self._by_location[location] = companion
         return self._by_location[location]
 

@@ -111,7 +111,7 @@ _RULES: dict[str, Callable[[Node, Arrays], Any]] = {
     "Concat": lambda node, arrays: np.concatenate(arrays, integer(node, "axis", 0)),
     "Transpose": lambda node, arrays: arrays[0].transpose(integers(node, "perm") or None),
     "Gather": lambda node, arrays: arrays[0].take(arrays[1].astype(np.int64), integer(node, "axis", 0)),
-    "ReduceProd": lambda node, arrays: product(arrays[0].flat),
+    "ReduceProd": lambda node, arrays: product(arrays[0].ravel().tolist()),
 }
 _SOURCES = ("Shape", "Size", "ConstantOfShape")
 FOLDED = frozenset((*_RULES, *_SOURCES))

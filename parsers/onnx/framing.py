@@ -137,7 +137,8 @@ class _Walk:
         end = min(declared, size)
         may_be_cut = declared > size or name == "model"
         parts: list[bytes] = []
-        payload, offsets, mark = None, [], 0
+        offsets: list[int] = []
+        payload, mark = None, 0
         if kind.data:
             payload, mark = Payload(first), len(self.layout.payloads)
             self.layout.payloads.append(payload)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
-from parsers.model import Graph, Node, Problem, Role, Trait, Value, unnamed
+from parsers.model import Graph, Node, Problem, Role, Trait, Type, Value, unnamed
 from parsers.onnx.attributes import attributes_of
 from parsers.onnx.operators import PASS_THROUGH
 from parsers.onnx.payloads import Layout
@@ -91,6 +91,17 @@ def _dims(attribute: AttributeProto) -> Sequence[int]:
     return attribute.t.dims or attribute.sparse_tensor.dims
 
 
+def _unlike_repeats(initializers: Iterable[Value], nodes: Iterable[Node]) -> Iterator[Problem]:
+    """The runtime lets a later constant replace one of the same name only if their types agree."""
+    constants = ((node.outputs[0], node.weights[0].type) for node in nodes if node.weights)
+    firsts: dict[str, Type] = {}
+    for name, type_ in (*((value.name, value.type) for value in initializers), *constants):
+        first = firsts.setdefault(name, type_)
+        if first is not type_ and (dtypes_differ(first, type_) or shapes_differ(first.shape, type_.shape)):
+            message = f"{name} is stored twice, as {show(first)} and as {show(type_)}."
+            yield Problem("graph.duplicate-value", message, tensor=name)
+
+
 class Builder:
     def __init__(self, store: Store, layout: Layout, file: str) -> None:
         self.sources: dict[Node, Source] = {}
@@ -121,12 +132,13 @@ class Builder:
         stored = [(key, store.dense(t, unique, _use(readers, key, t.dims))) for key, unique, t in dense]
         stored += [(key, store.sparse(t, unique, _use(readers, key, t.dims))) for key, unique, t in sparse]
         initializers = tuple(
-            value if value.name == key else replace(value, name=key) for key, value in stored
+            value if key in (value.name, "") else replace(value, name=key) for key, value in stored
         )
         by_name = {value.name: value for value in initializers}
         declared = _declared(proto.input, advisory=scope.nested)
         if not scope.partial:
             self._check_inputs(proto, declared, by_name, scope)
+            self.problems.extend(_unlike_repeats(initializers, nodes))
         outputs = tuple(_declared(proto.output, advisory=True))
         if outer is not None:
             for key in readers.keys() - by_name.keys() - outer.keys():

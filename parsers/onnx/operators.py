@@ -135,8 +135,8 @@ _CATEGORIES = {
     "quantization": "Quantize Dequantize",
     "activation": "elu Elu GLU Sigmoid Tanh Softmax Softplus Softsign Hardmax Swish Mish Clip Shrink Dropout",
     "control": "If Loop Scan Optional SequenceMap",
-    "shape": "Shape Reshape Size Squeeze Unsqueeze Flatten Transpose Concat Split Slice Gather Scatter Expand "
-    "Tile Pad Resize Upsample Space Crop Cast Identity Compress Sequence Reorder Trilu Col2Im GridSample",
+    "shape": "Shape Reshape Size Squeeze Unsqueeze Flatten Transpose Concat Split Slice Gather Scatter "
+    "Expand Tile Pad Resize Upsample Space Crop Cast Identity Compress Sequence Reorder Trilu Col2Im Grid",
     "data": "Constant Random Range EyeLike OneHot Window Bernoulli Multinomial",
     "math": "Add Sub Mul Div Mod Pow Sqrt Exp Log Abs Neg Sign Sum Mean Min Max Reduce Floor Ceil Round "
     "Erf Sin Cos Tan Asin Acos Atan Reciprocal Equal Less Greater And Or Xor Not Where Bit Cum TopK "

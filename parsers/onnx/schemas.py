@@ -102,7 +102,7 @@ def _schema_faults(proto: NodeProto, schema: defs.OpSchema, opset: int, typed: b
             if not name.startswith("__") and schema.name not in _TAKES_ANY_ATTRIBUTE:
                 yield f"has the attribute {name}, which {op} lacks"
             continue
-        wanted = int(formal_attributes[name].type.value)
+        wanted = int(formal_attributes[name].type)
         if typed and not attribute.type:
             yield f"gives no type for its attribute {name}"
         for kind in (kind_of(attribute), *held_kinds(attribute)):

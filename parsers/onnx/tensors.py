@@ -63,8 +63,8 @@ class Store:
         return unique
 
     def _report(self, tensor: Tensor, rule: str, message: str, **details: Any) -> None:
-        place = {"file": tensor.file, "offset": tensor.offset, "node": tensor.node, "tensor": tensor.name}
-        self.problems.append(Problem(rule, message, **(place | details)))
+        problem = Problem(rule, message, None, tensor.file, tensor.offset, tensor.node, tensor.name)
+        self.problems.append(replace(problem, **details))
 
     def _keep(self, tensor: Tensor) -> Tensor:
         self._tensors[tensor] = None
@@ -74,7 +74,7 @@ class Store:
     def dense(self, proto: TensorProto, name: str, use: Use) -> Value:
         tensor = self._keep(self.describe(proto, name, use))
         if tensor.dtype not in DTYPES or list(tensor.shape) != proto.dims:
-            return Value(name, UNKNOWN, tensor)
+            return Value(name)
         return Value(name, Type(tensor.dtype, tensor.shape, _content(tensor)), tensor)
 
     def constant(self, attribute: AttributeProto, name: str, use: Use) -> Value | None:

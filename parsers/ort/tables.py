@@ -18,7 +18,7 @@ _PAGE_BYTES = 16 * 1024
 _PAGES = 256
 _MAX_SLOTS = 16
 _REREADING = 32
-"""Tables may be shared, so a small file can describe a vast tree. Real ones share only strings and layouts."""
+"""Tables may be shared, so a small file can describe a vast tree. Real ones share only strings."""
 
 
 class Buffer:
