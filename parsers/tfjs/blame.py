@@ -38,8 +38,8 @@ def blame(files: Sequence[File], surplus: int | None) -> Blame:
     """`surplus` is the bytes stored beyond those needed, or None where the need could not be worked out."""
     if found := replies(files):
         return found
-    if len(files) == 1:
-        return Blame([0])
+    if len(files) <= 1:
+        return Blame(range(len(files)))
     by_size = _by_size([file.size for file in files], surplus) if surplus else []
     if empty := [index for index, file in enumerate(files) if file.size == 0 and (surplus or 0) <= 0]:
         return Blame(empty, f"{files[empty[0]].path} is empty.")

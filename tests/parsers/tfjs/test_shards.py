@@ -230,3 +230,13 @@ def test_nan_in_a_weight_is_an_error(tmp_path):
     kernel[3, 4] = np.nan
     error = only_error(write_classifier(tmp_path, weights={"head/kernel": kernel}))
     assert (error["rule"], error["tensor"]) == ("weights.nan", "head/kernel")
+
+
+def test_a_group_that_lists_no_shard_has_too_few_bytes(tmp_path):
+    edit(write_classifier(tmp_path), lambda document: document["weightsManifest"][0].update(paths=[]))
+    error = only_error(tmp_path)
+    assert (error["rule"], error["expected_bytes"], error["actual_bytes"]) == (
+        "weights.size-mismatch",
+        6152,
+        0,
+    )
