@@ -1,8 +1,10 @@
-"""The log of who changed tokens, webhooks, policies and waivers, and when."""
+"""The log of who changed tokens, webhooks, models, policies and waivers, and when."""
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from store import visibility
+from store.paging import Page, Window, fetch_page
 from store.tables import Change
 
 
@@ -15,3 +17,11 @@ def record_change(
     session.add(
         Change(actor=actor, token_id=token_id, action=action, subject=subject, model=model, detail=detail)
     )
+
+
+def list_changes(
+    session: Session, window: Window, *, model: str | None = None, action: str | None = None
+) -> Page[Change]:
+    """A token that is tied to some models gets only the changes to those."""
+    wanted = {name: value for name, value in {"model": model, "action": action}.items() if value is not None}
+    return fetch_page(session, select(Change).filter_by(**wanted), Change.id, window)
