@@ -32,7 +32,8 @@ class Record:
 
 
 def is_zip(file: File) -> bool:
-    return file.head.startswith((SIGNATURE, b"PK\x05\x06"))
+    """With no entries, a zip starts with its end record, plain or 64-bit."""
+    return file.head.startswith((SIGNATURE, b"PK\x05\x06", b"PK\x06\x06"))
 
 
 def _name(info: zipfile.ZipInfo) -> str:

@@ -75,7 +75,7 @@ class _Hang(BaseException):
     pass
 
 
-class _Raise(logging.Handler):
+class RaiseFailures(logging.Handler):
     """Turns the record of an internal failure back into its exception, with the traceback."""
 
     def emit(self, record):
@@ -90,7 +90,7 @@ def assert_survives_damage(folder, seed=0, rounds=100):
     """Each damaged copy of the folder ends in a report: no exception, no hang, no large allocation."""
     assert not findings(audit_folder(folder), "audit.failed")
     rng = random.Random(seed)
-    log, handler = logging.getLogger("parsers.discovery"), _Raise()
+    log, handler = logging.getLogger("parsers.discovery"), RaiseFailures()
     log.setLevel(logging.DEBUG)
     log.addHandler(handler)
     previous = signal.signal(signal.SIGVTALRM, _hang)

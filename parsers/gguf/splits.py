@@ -11,7 +11,7 @@ from parsers.gguf.header import Header, Items, Metadatum, read_header
 from parsers.gguf.layout import place_tensors
 from parsers.limits import MAX_FILES, MAX_TENSORS, require_within
 from parsers.model import Model, Problem, Tensor
-from parsers.safetensors.parts import absent_parts, first_few, read_part, short_metadata, unique_tensors
+from parsers.parts import absent_parts, first_few, read_part, short_metadata, unique_tensors
 from parsers.upload import File, Upload
 
 _NUMBERED = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.I | re.S)

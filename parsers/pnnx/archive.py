@@ -34,11 +34,6 @@ def _bin_name(graph: File) -> str:
     return posixpath.splitext(graph.name)[0] + ".bin"
 
 
-def _is_zip(file: File) -> bool:
-    """With no entries, the converter's zip starts with its 64-bit end record."""
-    return zips.is_zip(file) or file.head.startswith(b"PK\x06\x06")
-
-
 def open_archive(graph: File, upload: Upload, wanted: Collection[str]) -> Archive:
     file = _companion(graph, upload.beside(graph), wanted)
     if file is None:
@@ -51,7 +46,7 @@ def open_archive(graph: File, upload: Upload, wanted: Collection[str]) -> Archiv
     if problem := impostor(file):
         lost = replace(problem, rule="file.corrupt", in_weights=True)
         return Archive(file, problem=problem if problem.rule == "file.lfs-pointer" else lost)
-    if not _is_zip(file):
+    if not zips.is_zip(file):
         message = f"{file.path} is not a zip, as PNNX weights are: it starts with {file.head[:8].hex(' ')}."
         return Archive(
             file, problem=Problem("file.corrupt", message, file=file.path, offset=0, in_weights=True)
@@ -82,7 +77,7 @@ def _companion(graph: File, beside: list[File], wanted: Collection[str]) -> File
     taken = {_bin_name(other).lower() for other in others}
     free = [file for file in beside if file.name.lower() not in taken]
     # The traced model that was converted is a zip too, and often lies in the same folder.
-    fitting = [file for file in free if _is_zip(file) and _is_for(file, wanted)]
+    fitting = [file for file in free if zips.is_zip(file) and _is_for(file, wanted)]
     lone = [file for file in free if file.name.lower().endswith(".bin")]
     if len(fitting) == 1:
         return fitting[0]

@@ -10,11 +10,11 @@ from parsers import zips
 from parsers.dtypes import bytes_for
 from parsers.limits import MAX_TENSORS, require_within
 from parsers.model import Checksum, Malformed, Problem, Tensor
+from parsers.parts import first_few
 from parsers.pnnx.archive import Archive, open_archive
 from parsers.pnnx.call import shown
 from parsers.pnnx.text import Record, Text
 from parsers.roles import role_from_name
-from parsers.safetensors.parts import first_few
 from parsers.upload import File, Upload
 
 

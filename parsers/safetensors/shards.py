@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 
 from parsers.limits import MAX_FILES, MAX_STRUCTURE_BYTES, MAX_TENSORS, LimitExceeded, require_within
 from parsers.model import Malformed, Model, Problem
+from parsers.parts import absent_parts, first_few, read_part, short_metadata, unique_tensors
 from parsers.safetensors import holds_tensors, is_index
 from parsers.safetensors.header import whole_text
 from parsers.safetensors.layout import Contents, read_contents
-from parsers.safetensors.parts import absent_parts, first_few, read_part, short_metadata, unique_tensors
 from parsers.upload import File, PathEscape, Upload
 
 _NUMBERED = re.compile(r"(.*)-(\d{5})-of-(\d{5})((?:\.\w+)?\.safetensors)", re.I | re.S)
