@@ -38,14 +38,13 @@ def blame(files: Sequence[File], surplus: int | None) -> Blame:
     """`surplus` is the bytes stored beyond those needed, or None where the need could not be worked out."""
     if found := replies(files):
         return found
-    if len(files) <= 1:
-        return Blame(range(len(files)))
-    by_size = _by_size([file.size for file in files], surplus) if surplus else []
     if empty := [index for index, file in enumerate(files) if file.size == 0 and (surplus or 0) <= 0]:
         return Blame(empty, f"{files[empty[0]].path} is empty.")
     if surplus and (found := _text_mode(files, surplus)):
         return found
-    if surplus and len(by_size) == 1:
+    if len(files) <= 1:
+        return Blame(range(len(files)))
+    if surplus and len(by_size := _by_size([file.size for file in files], surplus)) == 1:
         file = files[by_size[0]]
         sizes = f"{counted(file.size, 'byte')} where {file.size - surplus:,} would fit the other shards"
         return Blame(by_size, f"{file.path} has {sizes}.")
@@ -89,7 +88,7 @@ def _text_mode(files: Sequence[File], surplus: int) -> Blame | None:
     else:
         changed = {index: feeds for index, (returns, feeds, _) in counts.items() if feeds and not returns}
         total = sum(changed.values())
-        fits = total >= 8 and total / 3 <= -surplus <= total * 3
+        fits = total >= 12 and total / 3 <= -surplus <= total * 3
         sign = "there are line feeds but not one carriage return"
     if not fits:
         return None

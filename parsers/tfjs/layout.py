@@ -84,7 +84,7 @@ def transpose(node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
 
 def concat(node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
     *parts, last = inputs
-    parts = parts[: integer(node.setting("N"))]
+    parts = parts[: integer(node.setting("N", 2))]
     axis, dtype = scalar(last), next((part.dtype for part in parts if part.dtype), None)
     if axis is None or node.op == "Concat":
         return [Type(dtype)]

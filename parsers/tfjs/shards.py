@@ -208,9 +208,7 @@ def _mismatch(
         rest = f", with {counted(later, 'weight')} still to come" if later else ""
         sentences.append(f"They run out in {short.name}{rest}.")
     elif stored > needed and fault.shards[0] < len(files) - 1:
-        sentences.append(
-            "TF.js loads this without complaint, with every weight after the extra bytes shifted."
-        )
+        sentences.append("TF.js does not notice extra bytes, and reads every weight after them shifted.")
     suspects = [paths[index] for index in fault.shards] or [entry.path]
     return Problem(
         "weights.size-mismatch",

@@ -240,3 +240,16 @@ def test_a_group_that_lists_no_shard_has_too_few_bytes(tmp_path):
         6152,
         0,
     )
+
+
+def test_a_lone_shard_without_carriage_returns_went_through_a_text_mode_transfer(tmp_path):
+    rewrite(shard(write_classifier(tmp_path), 1), lambda data: data.replace(b"\r", b""))
+    assert "text-mode" in only_error(tmp_path)["hint"]
+
+
+def test_a_cut_at_any_odd_place_gets_no_invented_cause(tmp_path):
+    path = shard(write_classifier(tmp_path), 1)
+    data = path.read_bytes()
+    for length in range(len(data) - 1, 0, -202):
+        path.write_bytes(data[:length])
+        assert only_error(tmp_path)["hint"] is None
