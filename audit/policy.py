@@ -21,7 +21,7 @@ FLOAT_DTYPES = (
     *("float64", "float32", "float16", "bfloat16", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
     *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
 )
-_SIZE = re.compile(r"(\d[\d_]{0,24}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.I | re.ASCII)
+_SIZE = re.compile(r"(\d[\d_]{0,24}(?:\.\d+)?)[\s\xa0]*(?:([kmgt])(i?))?b?", re.I | re.ASCII)
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
