@@ -127,7 +127,7 @@ _ENTRIES = {
 # The first category with a word that is part of the operator's name.
 _CATEGORIES = {
     "recurrent": "LSTM GRU RNN",
-    "attention": "Attention Rotary",
+    "attention": "Attention",
     "convolution": "Conv",
     "linear": "MatMul Gemm Einsum MoE",
     "normalization": "Norm LRN",
@@ -140,7 +140,7 @@ _CATEGORIES = {
     "data": "Constant Random Range EyeLike OneHot Window Bernoulli Multinomial",
     "math": "Add Sub Mul Div Mod Pow Sqrt Exp Log Abs Neg Sign Sum Mean Min Max Reduce Floor Ceil Round "
     "Erf Sin Cos Tan Asin Acos Atan Reciprocal Equal Less Greater And Or Xor Not Where Bit Cum TopK "
-    "DFT STFT Det Is",
+    "DFT STFT Det Is Rotary",
 }
 _COSTLY = ("recurrent", "convolution", "linear")
 

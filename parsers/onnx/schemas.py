@@ -22,6 +22,9 @@ _TRAINING_DOMAINS = ("ai.onnx.training", "ai.onnx.preview.training")
 _TAKES_ANY_ATTRIBUTE = ("LayerNormalization",)
 _DEPRECATED_BUT_RUN = ("GroupNormalization",)
 _UNBOUNDED = 2**31 - 1
+_ATTRIBUTE_KINDS = {
+    getattr(defs.OpSchema.AttrType, name): kind for name, kind in AttributeProto.AttributeType.items() if kind
+}
 
 
 def domain_of(name: str | bytes) -> str:
@@ -102,7 +105,7 @@ def _schema_faults(proto: NodeProto, schema: defs.OpSchema, opset: int, typed: b
             if not name.startswith("__") and schema.name not in _TAKES_ANY_ATTRIBUTE:
                 yield f"has the attribute {name}, which {op} lacks"
             continue
-        wanted = int(formal_attributes[name].type)
+        wanted = _ATTRIBUTE_KINDS[formal_attributes[name].type]
         if typed and not attribute.type:
             yield f"gives no type for its attribute {name}"
         for kind in (kind_of(attribute), *held_kinds(attribute)):

@@ -153,6 +153,11 @@ def test_a_vast_list_of_sizes_allocates_nothing(tmp_path):
     assert report["summary"]["outputs"][0]["shape"] is None
 
 
+def test_a_rotary_embedding_costs_nothing(tmp_path):
+    model = parse("g (float[1, 2, 3, 4] x) => (y) { y = RotaryEmbedding (x, t, t) }", 23, t=[1, 3, 2])
+    assert audit(model, tmp_path)["summary"]["macs"] == 0
+
+
 def test_nodes_show_their_schema(tmp_path):
     save(cnn(), tmp_path)
     graph = graph_of(tmp_path)

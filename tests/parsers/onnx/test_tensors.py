@@ -39,7 +39,7 @@ def test_every_element_type_of_onnx_is_known():
 def test_values_are_those_that_onnx_reads(code, raw, count, tmp_path):
     dtype = helper.tensor_dtype_to_np_dtype(code)
     low = 1 if dtype.name.startswith(("uint", "float8_e8m0")) else -2
-    values = np.random.default_rng(code).integers(low, 3, count).astype(np.float32).astype(dtype)
+    values = np.random.default_rng(code).integers(low, low + 3, count).astype(np.float32).astype(dtype)
     proto = numpy_helper.from_array(values, "t") if raw else helper.make_tensor("t", code, [count], values)
     model = cnn()
     model.graph.initializer.append(proto)
