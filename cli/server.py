@@ -25,6 +25,7 @@ def installation() -> Iterator[Settings]:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from sqlalchemy.exc import DBAPIError
 
+    from store.blobs import StorageUnavailable
     from store.errors import Invalid, NotFound, SetupError
     from store.settings import load_settings
     from workers.logs import configure_logs
@@ -33,7 +34,7 @@ def installation() -> Iterator[Settings]:
         settings = load_settings()
         configure_logs(settings.log_level)
         yield settings
-    except (SetupError, Invalid, NotFound) as error:
+    except (SetupError, Invalid, NotFound, StorageUnavailable) as error:
         raise CannotRun(str(error)) from None
     except DBAPIError as error:
         raise CannotRun(f"Cannot use the database: {error.orig}") from None

@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 import uuid
+from contextlib import closing
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -16,21 +16,14 @@ import httpx
 from standardwebhooks import Webhook
 
 from store.database import Database
+from store.schema import migrate
 from store.settings import Settings
+from tests.programs import descendants, eventually
 
 # Tied to the test run, so that killing that leaves no server behind.
 _TIE = f"from workers.processes import die_with_parent; die_with_parent({os.getpid()})"
 COMMAND = [sys.executable, "-P", "-c", f"{_TIE}; from cli.main import main; main()"]
 ADMIN_TOKEN = "admin-token-for-tests"
-
-
-def eventually(probe, seconds=60):
-    """The first true value that `probe` gives."""
-    deadline = time.monotonic() + seconds
-    while not (value := probe()):
-        assert time.monotonic() < deadline, f"still {value!r} after {seconds} seconds"
-        time.sleep(0.03)
-    return value
 
 
 def unique(prefix="model"):
@@ -40,12 +33,12 @@ def unique(prefix="model"):
 class Process:
     """One `weighbridge` command that runs until it is stopped."""
 
-    def __init__(self, arguments, environment, folder):
+    def __init__(self, arguments, environment, folder, wrapper=()):
         name = unique(arguments[0])
         self.stdout, self.stderr = folder / f"{name}.out", folder / f"{name}.err"
         with self.stdout.open("wb") as stdout, self.stderr.open("wb") as stderr:
             self.popen = subprocess.Popen(
-                [*COMMAND, *arguments],
+                [*wrapper, *COMMAND, *arguments],
                 env=environment,
                 cwd=folder,
                 stdout=stdout,
@@ -66,13 +59,7 @@ class Process:
         assert self.popen.poll() is None, self.log
 
     def descendants(self):
-        """Process ids, each parent before its children."""
-        listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True, check=True)
-        parents = dict(map(int, line.split()) for line in listing.stdout.splitlines())
-        found = [self.popen.pid]
-        for parent in found:
-            found.extend(pid for pid, its_parent in parents.items() if its_parent == parent)
-        return found[1:]
+        return descendants(self.popen.pid)
 
     def stop(self, number=signal.SIGTERM):
         """Signals the whole group, as a terminal does."""
@@ -89,25 +76,38 @@ class Service:
         self.data_dir = self.folder / "weighbridge-data"
         self.settings = {"admin_token": ADMIN_TOKEN, "webhook_allow": "127.0.0.1"} | settings
         self.port, self.process, self.workers, self._clients = 0, None, [], []
+        self.variables = {}
+        """Of the environment, beside the settings."""
+        self.wrapper = ()
+        """A command to run `serve` under."""
+        self.started = []
 
     def __enter__(self):
         return self.start()
 
     def __exit__(self, *_):
         self.stop()
-        for worker in self.workers:
-            worker.stop()
+        self.stop_workers()
+
+    @property
+    def log(self):
+        """Of every process so far."""
+        return "".join(process.log for process in self.started)
 
     @property
     def environment(self):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("WEIGHBRIDGE_")}
         own = {f"WEIGHBRIDGE_{name.upper()}": str(v) for name, v in self.settings.items() if v is not None}
-        return inherited | own
+        return inherited | own | self.variables
 
     def start(self):
+        return self.start_web()
+
+    def start_web(self):
         """After a stop, it comes back on the same port."""
         arguments = ["serve", "--port", str(self.port), *self.arguments]
-        self.process = Process(arguments, self.environment, self.folder)
+        self.process = Process(arguments, self.environment, self.folder, self.wrapper)
+        self.started.append(self.process)
         self.process.wait_for("weighbridge token create")
         self.url = self.process.output.split("Weighbridge is at ")[1].split(",")[0]
         self.port = httpx.URL(self.url).port
@@ -115,14 +115,26 @@ class Service:
         return self
 
     def stop(self, number=signal.SIGTERM):
+        return self.stop_web(number)
+
+    def stop_web(self, number=signal.SIGTERM):
         while self._clients:
             self._clients.pop().close()
         return self.process.stop(number)
 
-    def start_worker(self, *arguments):
-        self.workers.append(worker := Process(["worker", *arguments], self.environment, self.folder))
-        worker.wait_for("Worker started")
+    def start_worker(self, *arguments, wait=True, **settings):
+        """Keyword arguments are settings of this worker alone."""
+        own = {f"WEIGHBRIDGE_{name.upper()}": str(value) for name, value in settings.items()}
+        worker = Process(["worker", *arguments], self.environment | own, self.folder)
+        self.workers.append(worker)
+        self.started.append(worker)
+        if wait:
+            worker.wait_for("Worker started")
         return worker
+
+    def stop_workers(self, number=signal.SIGTERM):
+        while self.workers:
+            self.workers.pop().stop(number)
 
     def run(self, *arguments):
         """Another command, with the same settings."""
@@ -167,6 +179,27 @@ class Service:
     def add_webhook(self, receiver, events, **fields):
         reply = self.api.post("/webhooks", json={"url": receiver.url, "events": events, **fields})
         return reply.raise_for_status().json()
+
+
+class Cluster(Service):
+    """The same with a broker: the web process, and workers that start and stop with it."""
+
+    def __init__(self, folder, *arguments, workers=1, **settings):
+        super().__init__(folder, *arguments, **settings)
+        self._worker_count = workers
+
+    def start(self):
+        with closing(self.database()) as database:
+            migrate(database)
+        workers = [self.start_worker(wait=False) for _ in range(self._worker_count)]
+        self.start_web()
+        for worker in workers:
+            worker.wait_for("Worker started")
+        return self
+
+    def stop(self, number=signal.SIGTERM):
+        self.stop_workers(number)
+        return self.stop_web(number)
 
 
 @dataclass

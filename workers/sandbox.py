@@ -54,10 +54,16 @@ class Sandbox:
         cancelled: Callable[[], bool],
     ) -> Any:
         """The result of a job of `forkserver.JOBS` on the blobs that `hashes` gives by path."""
+
+        def heed_cancelling() -> None:
+            if cancelled():
+                raise Cancelled
+
         with scratch_folder(self._settings.scratch_dir) as scratch:
+            local = {sha: self._blobs.local(sha, scratch, heed_cancelling) for sha in set(hashes.values())}
             request = {
                 "job": job,
-                "files": {path: str(self._blobs.local(sha256, scratch)) for path, sha256 in hashes.items()},
+                "files": {path: str(local[sha256]) for path, sha256 in hashes.items()},
                 "arguments": arguments,
                 "scratch": str(scratch),
                 "seconds": self._settings.audit_seconds,
