@@ -17,6 +17,7 @@ _COMMANDS = {
     "worker": "cli.server:worker",
     "migrate": "cli.server:migrate",
     "token": "cli.tokens:token",
+    "gc": "cli.retention:gc",
 }
 
 

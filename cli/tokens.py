@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 import click
 
-from cli.server import CannotRun, installation
+from cli.existing import existing_store
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -32,16 +31,21 @@ def token() -> None:
 @click.option("--days", type=click.IntRange(1, 36500), help="Expire after this many days.")
 def create(name: str, scope: Scope, models: tuple[str, ...], days: int | None) -> None:
     """Create a token and print it. It cannot be shown again."""
-    from store.names import NAME_PATTERN
+    from pydantic import TypeAdapter, ValidationError
+
+    from store.names import NamePatterns
     from store.tokens import create_token
 
     if not (0 < len(name) <= 255 and name.isprintable()):
         raise click.BadParameter("it must be 1 to 255 printable characters.", param_hint="NAME")
-    if not all(re.fullmatch(NAME_PATTERN, pattern) for pattern in models):
-        raise click.BadParameter("it may hold only letters, digits and . _ - * ?", param_hint="--model")
+    try:
+        patterns = TypeAdapter(NamePatterns).validate_python(models) if models else None
+    except ValidationError:
+        message = "give at most 100, each of 1 to 128 letters, digits and . _ - * ?"
+        raise click.BadParameter(message, param_hint="--model") from None
     expires_at = datetime.now(UTC) + timedelta(days=days) if days else None
     with _transaction() as session:
-        _, secret = create_token(session, name, scope, models=models or None, expires_at=expires_at)
+        _, secret = create_token(session, name, scope, models=patterns, expires_at=expires_at)
     click.echo(secret)
 
 
@@ -60,7 +64,7 @@ def list_() -> None:
 
 
 @token.command()
-@click.argument("token_id", metavar="ID", type=int)
+@click.argument("token_id", metavar="ID", type=click.IntRange(1, 2**63 - 1))
 def revoke(token_id: int) -> None:
     """Revoke the token with this ID, and end its logins."""
     from store.tokens import revoke_token
@@ -72,20 +76,8 @@ def revoke(token_id: int) -> None:
 
 @contextmanager
 def _transaction() -> Iterator[Session]:
-    with installation() as settings:
-        from store.database import Database
-        from store.schema import prepare
-
-        # Run from the wrong folder, it would otherwise make tokens in a new store that no service reads.
-        if settings.database_url is None and not settings.data_dir.is_dir():
-            raise CannotRun(
-                f"There is no store in {settings.data_dir}. "
-                "Set WEIGHBRIDGE_DATA_DIR, or make one with `weighbridge migrate`."
-            )
-        with closing(Database(settings)) as database:
-            prepare(database, settings)
-            with database.write() as session:
-                yield session
+    with existing_store() as (_, database), database.write() as session:
+        yield session
 
 
 def _row(token: Token) -> tuple[str, ...]:

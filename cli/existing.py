@@ -1,0 +1,30 @@
+"""Opens the store of an installation that exists, for the commands that work on it directly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+from cli.server import CannotRun, installation
+
+if TYPE_CHECKING:
+    from store.database import Database
+    from store.settings import Settings
+
+
+@contextmanager
+def existing_store() -> Iterator[tuple[Settings, Database]]:
+    with installation() as settings:
+        from store.database import Database
+        from store.schema import prepare
+
+        # Run from the wrong folder, a command would otherwise work on a new store that no service reads.
+        if settings.database_url is None and not settings.data_dir.is_dir():
+            raise CannotRun(
+                f"There is no store in {settings.data_dir}. "
+                "Set WEIGHBRIDGE_DATA_DIR, or make one with `weighbridge migrate`."
+            )
+        with closing(Database(settings)) as database:
+            prepare(database, settings)
+            yield settings, database
