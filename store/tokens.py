@@ -15,10 +15,11 @@ from store.columns import now
 from store.database import insert
 from store.errors import Invalid, NotFound
 from store.paging import Page, Window, fetch_page
-from store.tables import Origin, Scope, Token
+from store.tables import Login, Origin, Scope, Token
 
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 STARTUP_LIFETIME = timedelta(hours=24)
+_SETTING = "WEIGHBRIDGE_ADMIN_TOKEN"
 
 
 def hash_secret(secret: str) -> str:
@@ -81,9 +82,15 @@ def revoke_token(session: Session, token_id: int) -> Token:
     if token is None:
         raise NotFound(f"There is no token {token_id}.")
     if token.revoked_at is None:
-        token.revoked_at = now()
-        record_change(session, "token.revoked", token.name, id=token.id)
+        _revoke(session, token)
     return token
+
+
+def _revoke(session: Session, token: Token) -> None:
+    token.revoked_at = now()
+    # A setting can make its token valid again, and old logins must not come back with it.
+    session.execute(delete(Login).filter_by(token_id=token.id))
+    record_change(session, "token.revoked", token.name, id=token.id)
 
 
 def ensure_admin_token(session: Session, configured: str | None) -> str | None:
@@ -91,17 +98,22 @@ def ensure_admin_token(session: Session, configured: str | None) -> str | None:
 
     Where it is unset and no token was ever created, makes one and returns its secret.
     """
-    earlier = update(Token).filter_by(origin="setting", revoked_at=None).values(revoked_at=now())
-    if configured is not None:
-        secret_hash = hash_secret(configured)
-        session.execute(earlier.where(Token.secret_hash != secret_hash))
-        session.execute(
+    secret_hash = None if configured is None else hash_secret(configured)
+    for earlier in session.scalars(select(Token).filter_by(origin="setting", revoked_at=None)).all():
+        if earlier.secret_hash != secret_hash:
+            _revoke(session, earlier)
+    if secret_hash:
+        made_valid = session.scalar(
             insert(session, Token)
-            .values(name="WEIGHBRIDGE_ADMIN_TOKEN", secret_hash=secret_hash, scope="admin", origin="setting")
-            .on_conflict_do_update(index_elements=["secret_hash"], set_={"revoked_at": None})
+            .values(name=_SETTING, secret_hash=secret_hash, scope="admin", origin="setting")
+            .on_conflict_do_update(
+                index_elements=["secret_hash"], set_={"revoked_at": None}, where=Token.revoked_at.is_not(None)
+            )
+            .returning(Token.id)
         )
+        if made_valid:
+            record_change(session, "token.created", _SETTING, id=made_valid, scope="admin", models=None)
         return None
-    session.execute(earlier)
     if session.scalar(select(Token.id).filter_by(origin="created", scope="admin").limit(1)):
         return None
     return create_token(session, "admin", "admin")[1]

@@ -1,0 +1,19 @@
+from store.changes import list_changes
+from store.logins import start_login, token_of_login
+from store.paging import Window
+from store.tokens import ensure_admin_token, find_token
+
+
+def test_a_new_admin_setting_ends_the_old_token_and_its_logins_for_good(database):
+    with database.write() as session:
+        ensure_admin_token(session, "first")
+        login = start_login(session, find_token(session, "first"))
+    for secret, logged_in in (("first", True), ("second", False), ("first", False)):
+        with database.write() as session:
+            assert ensure_admin_token(session, secret) is None
+        with database.read() as session:
+            assert [known for known in ("first", "second") if find_token(session, known)] == [secret]
+            assert bool(token_of_login(session, login)) == logged_in
+    with database.read() as session:
+        actions = [change.action.removeprefix("token.") for change in list_changes(session, Window()).items]
+    assert actions == ["created", "revoked", "created", "revoked", "created"]
