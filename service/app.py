@@ -1,6 +1,7 @@
 """Builds the Flask application."""
 
 import pkgutil
+import re
 import secrets
 import threading
 import time
@@ -17,7 +18,7 @@ from flask.json.provider import DefaultJSONProvider
 from flask_wtf.csrf import generate_csrf  # type: ignore[import-untyped]
 from werkzeug.routing import IntegerConverter
 
-from service import api, dashboard, health
+from service import api, dashboard, health, metrics
 from service.auth import guard
 from service.openapi import describe
 from service.problems import API_PREFIX, handle_errors
@@ -29,6 +30,8 @@ from workers.context import Context
 THREADS = 96
 MAX_WAITING = 64
 _MAX_SMALL_BODY_BYTES = 2**20
+# The reply to an upload names its audit here, which ties the request to the worker's lines in the log.
+_AUDIT_LOCATION = re.compile(rf"{API_PREFIX}/audits/([0-9]+)$")
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -87,6 +90,7 @@ def create_app(context: Context, url: str, is_stopping: Callable[[], bool] = lam
     )
 
     app.register_blueprint(health.blueprint)
+    app.register_blueprint(metrics.blueprint)
     for blueprint in _blueprints(api):
         app.register_blueprint(blueprint, url_prefix=API_PREFIX)
     for blueprint in _blueprints(dashboard):
@@ -111,13 +115,17 @@ def _begin_request() -> None:
     g.request_id, g.started = secrets.token_hex(8), time.monotonic()
     structlog.contextvars.clear_contextvars()
     structlog.contextvars.bind_contextvars(request_id=g.request_id)
+    if audit_id := (request.view_args or {}).get("audit_id"):
+        structlog.contextvars.bind_contextvars(audit_id=audit_id)
 
 
 def _end_request(response: Response) -> Response:
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     response.headers["X-Request-Id"] = g.request_id
-    routine = request.blueprint == "health" or request.endpoint == "static"
+    if queued := _AUDIT_LOCATION.search(response.location or ""):
+        structlog.contextvars.bind_contextvars(audit_id=int(queued[1]))
+    routine = request.blueprint in ("health", "metrics") or request.endpoint == "static"
     # The query is left out: that of a login link holds a token.
     (log.debug if routine else log.info)(
         "Request",

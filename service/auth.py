@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Literal, TypeVar
 
+import structlog
 from apiflask import HTTPError
 from flask import Flask, current_app, g, redirect, request, session, url_for
 from flask_wtf.csrf import ValidationError, validate_csrf  # type: ignore[import-untyped]
@@ -68,6 +69,7 @@ def _authorize() -> Response | None:
             headers={"WWW-Authenticate": "Bearer"},
         )
     g.caller = token
+    structlog.contextvars.bind_contextvars(token_id=token.id)
     if not tokens.allows(token, access):
         raise Forbidden(f"This needs a token with the scope {access}, and this one has {token.scope}.")
     if token.last_used_at is None or token.last_used_at < now() - _USE_PRECISION:

@@ -70,6 +70,16 @@ def upgrade() -> None:
     op.create_index("ix_models_latest_audit_id", "models", ["latest_audit_id"])
     op.create_index("ix_models_pinned_audit_id", "models", ["pinned_audit_id"])
     op.create_table(
+        "tallies",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("metric", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("count", sa.BigInteger(), nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_tallies"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "shared_values",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),

@@ -15,6 +15,7 @@ from store.tables.audits import (
     StoredWaiver,
 )
 from store.tables.base import Base
+from store.tables.tallies import Tally
 from store.tables.webhooks import Delivery, DeliveryAttempt, DeliveryStatus, Event, Webhook
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "Status",
     "StoredAnalysis",
     "StoredWaiver",
+    "Tally",
     "Tensor",
     "TensorRead",
     "Token",
