@@ -16,7 +16,7 @@ _STREAM = re.compile(
 _PREVIEW = b"PYTORCH1"
 _TAR_MEMBERS = (b"sys_info", b"pickle", b"tensors", b"storages")
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|[(c][\w.]{1,64}\n")
-_NAMES_TENSORS = re.compile(rb"torch\._utils.{1,4}_rebuild_|torch\.storage.{1,4}_load_from_bytes", re.S)
+_NAMES_TENSORS = re.compile(rb"torch\.(?:_utils|storage)[\n\x94].{0,3}_(?:rebuild_|load_from_bytes)", re.S)
 _PICKLE_SEARCH_BYTES = 2**20
 
 

@@ -30,8 +30,9 @@ _NAMES = {
     "torch.storage": "UntypedStorage",
     "torch.serialization": "_get_layout",
     "torch._tensor": "_rebuild_from_type_v2",
-    "torch._utils": "_rebuild_tensor _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter _rebuild_qtensor "
-    "_rebuild_parameter_with_state _rebuild_sparse_tensor _rebuild_meta_tensor_no_storage",
+    "torch._utils": "_rebuild_tensor _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_qtensor "
+    "_rebuild_parameter _rebuild_parameter_with_state _rebuild_sparse_tensor "
+    "_rebuild_meta_tensor_no_storage",
     "torch.nn.parameter": "Parameter",
     "torch.nn.backends.thnn": "_get_thnn_function_backend",
 }
@@ -53,20 +54,21 @@ _RENAMED = {
 # The unpickler maps the names of Python 2, and the verdict must not depend on the Python that runs the audit.
 _FORMER_LIBRARY = (
     "BaseHTTPServer CGIHTTPServer ConfigParser Cookie Dialog DocXMLRPCServer FileDialog HTMLParser Queue "
-    "ScrolledText SimpleDialog SimpleHTTPServer SimpleXMLRPCServer SocketServer StringIO Tix Tkconstants Tkdnd "
-    "Tkinter UserDict UserList UserString _abcoll _winreg aifc anydbm asynchat asyncore audioop cPickle "
-    "cStringIO cgi cgitb chunk commands cookielib crypt dbhash distutils dumbdbm dummy_thread exceptions gdbm "
-    "htmlentitydefs httplib imghdr imp lib2to3 mailcap markupbase msilib nis nntplib ossaudiodev pipes popen2 "
-    "repr robotparser smtpd sndhdr spwd sunau telnetlib test thread tkColorChooser tkCommonDialog tkFileDialog "
-    "tkFont tkMessageBox tkSimpleDialog ttk urllib2 urlparse uu whichdb xdrlib xmlrpclib"
+    "ScrolledText SimpleDialog SimpleHTTPServer SimpleXMLRPCServer SocketServer StringIO Tix Tkconstants "
+    "Tkdnd Tkinter UserDict UserList UserString _abcoll _winreg aifc anydbm asynchat asyncore audioop "
+    "cPickle cStringIO cgi cgitb chunk commands cookielib crypt dbhash distutils dumbdbm dummy_thread "
+    "exceptions gdbm htmlentitydefs httplib imghdr imp lib2to3 mailcap markupbase msilib nis nntplib "
+    "ossaudiodev pipes popen2 repr robotparser smtpd sndhdr spwd sunau telnetlib test thread tkColorChooser "
+    "tkCommonDialog tkFileDialog tkFont tkMessageBox tkSimpleDialog ttk urllib2 urlparse uu whichdb xdrlib "
+    "xmlrpclib"
 )
 _LIBRARY = (sys.stdlib_module_names | set(_FORMER_LIBRARY.split())) - {"__main__"}
 _PLAIN_DTYPE = re.compile(r"[<>|=]?[biufcSUVMm?]\d{0,12}")
 _HAS_OBJECTS = 1
 
 _SAVE_WEIGHTS = (
-    "Do not load this file unless you trust its source. If it is your own, save only `model.state_dict()` and "
-    "plain values with `torch.save`, or use safetensors."
+    "Do not load this file unless you trust its source. If it is your own, save only `model.state_dict()` "
+    "and plain values with `torch.save`, or use safetensors."
 )
 
 
@@ -151,7 +153,8 @@ class Inspector:
         problems = capped(list(self._refusals.values()))
         if self._classes:
             message = (
-                f"{self._file} holds objects of {listed(list(self._classes), 12)}. Loading it imports the code "
+                f"{self._file} holds objects of {listed(list(self._classes), 12)}. Loading it imports the "
+                "code "
                 "of each such class, which is not in the file and was not checked."
             )
             hint = "Save `model.state_dict()` and plain values, so that it loads with `weights_only=True`."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import struct
+import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -77,16 +78,35 @@ def _kind_of_cut(file: File) -> str | None:
     return "torchscript" if any(map(_NUMBERED.fullmatch, names)) else None
 
 
+def _directory(file: File) -> dict[str, zips.Record]:
+    """Raises Malformed too for the directory of a zip further in, as in a file that is written twice."""
+    records = zips.read_directory(file)
+    *_, name_length, extra_length = _LOCAL_HEADER.unpack_from(file.head.ljust(_LOCAL_HEADER.size))
+    is_folder = file.read(_LOCAL_HEADER.size, name_length).endswith(b"/")
+    start = min((record.offset for record in records.values()), default=0)
+    if not is_folder and start > _LOCAL_HEADER.size + name_length + extra_length:
+        message = f"{file.path} ends in the directory of another zip, which starts near byte {start:,}."
+        raise Malformed(message, start)
+    return records
+
+
+def has_namesakes(file: File) -> bool:
+    """Whether two records have one name. torch ignores case, and may read either."""
+    with zipfile.ZipFile(file.local) as archive:
+        names = [name.lower() for name in archive.namelist()]
+    return len(set(names)) < len(names)
+
+
 def format_of(file: File) -> str | None:
     try:
-        names = list(zips.read_directory(file))
+        names = list(_directory(file))
     except Malformed:
         return _kind_of_cut(file)
     return kind_of(_inner_names(names)) or kind_of(set(names))
 
 
 def _descriptor(file: File, start: int) -> tuple[int, int, int] | None:
-    """The CRC and both sizes that follow the data of a record, found by the stored size being the right one."""
+    """The CRC and both sizes that follow a record's data, known by the stored size being right."""
     position, step = start, 4096
     while window := file.read(position, step + _DESCRIPTOR.size):
         at = -1
@@ -130,7 +150,7 @@ class Archive:
         self.partial: str | None = None
         """The record in which a cut falls."""
         try:
-            records = zips.read_directory(file)
+            records = _directory(file)
         except Malformed as error:
             records = self._salvage(error)
         self.top = _top_folder(records)
@@ -155,18 +175,17 @@ class Archive:
         require_within(sum(r.size for r in records.values()), limit, f"bytes unpacked from {self.file.path}")
         return records
 
-    def _damage(self, name: str, error: Malformed) -> None:
-        record = self.records[name]
-        if name != self.partial and (self.has_crcs or record.crc32):
-            hint = "Its bytes changed after the file was written. Copy it again."
-            self.damaged[name] = Problem("file.corrupt", str(error), hint, self.file.path, error.offset)
-
     def _chunks(self, name: str) -> Iterator[bytes]:
         self._verified.add(name)
+        record, length = self.records[name], 0
         try:
-            yield from zips.chunks(self.records[name])
+            for chunk in zips.chunks(record):
+                length += len(chunk)
+                yield chunk
         except Malformed as error:
-            self._damage(name, error)
+            if name != self.partial and (self.has_crcs or record.crc32 or length != record.size):
+                hint = "Its bytes changed after the file was written. Copy it again."
+                self.damaged[name] = Problem("file.corrupt", str(error), hint, self.file.path, error.offset)
 
     def read(self, name: str, limit: int = MAX_STRUCTURE_BYTES) -> bytes:
         """As much as can be had of a record. Damage is noted, not raised."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from parsers.model import Checksum, Problem
 from parsers.pytorch.allowed import Inspector
-from parsers.pytorch.archive import WEIGHTS_RECORD, Archive
+from parsers.pytorch.archive import WEIGHTS_RECORD, Archive, has_namesakes
 from parsers.pytorch.ledger import Blob, Ledger
 from parsers.pytorch.pickles import Pickle, interpret
 from parsers.pytorch.rebuilding import Storages
@@ -34,7 +34,8 @@ class Contents:
         archive = self.archive
         found = archive.records.get(record or "")
         if archive.is_sound(record or "") and (found or not archive.cut):
-            self.problems.append(Problem("file.corrupt", message, hint, self._path, found and found.offset))
+            offset = found.offset if found else None
+            self.problems.append(Problem("file.corrupt", message, hint, self._path, offset))
 
     def require(self, name: str) -> bytes | None:
         if name in self.archive.records:
@@ -77,7 +78,7 @@ class Contents:
 
     def _inspect_the_rest(self) -> None:
         for name in self.archive.records:
-            if name.endswith(_PICKLE_SUFFIXES) and name not in self._loaded:
+            if name.lower().endswith(_PICKLE_SUFFIXES) and name not in self._loaded:
                 fault = self._interpret(name, self.archive.read(name), Storages()).fault
                 if fault and self.archive.is_sound(name):
                     message = f"The pickle {name} was checked only up to its byte {fault.offset:,}: {fault}."
@@ -86,7 +87,9 @@ class Contents:
     def _check_layout(self) -> None:
         archive = self.archive
         version = archive.version()
-        if not archive.top:
+        if not archive.cut and has_namesakes(archive.file):
+            self.corrupt(f"{self._path} has two records of one name, so torch may not read the one checked.")
+        elif not archive.top:
             hint = "It was probably unpacked and zipped again. Zip the folder, not the files in it."
             self.corrupt(
                 f"The records of {self._path} are not under one folder, as torch requires.", hint=hint

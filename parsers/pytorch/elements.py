@@ -6,8 +6,8 @@ from parsers.dtypes import DTYPES
 from parsers.pytorch.records import Element
 
 _PLAIN = (
-    "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex32 complex64 "
-    "complex128 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
+    "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex32 "
+    "complex64 complex128 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
 )
 _BYTES = "bits1x8 bits2x4 bits4x2 bits8 float4_e2m1fn_x2"
 
@@ -47,8 +47,8 @@ KINDS = {
 """The first part of a class name, as in `FloatStorage`."""
 
 _BY_CODE = (
-    "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool int8 uint8 int32 "
-    "bfloat16"
+    "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool int8 uint8 "
+    "int32 bfloat16"
 )
 SCALAR_TYPES: dict[object, str] = dict(enumerate(_BY_CODE.split()))
 """TorchScript code writes a dtype as its number."""

@@ -145,7 +145,7 @@ class Ledger:
             )
 
     def enter(self, root: object, path: str = "") -> None:
-        """Name all tensors that can be reached from `root`, each by its first path. Each object is met once."""
+        """Name each tensor that can be reached from `root` by its first path. Each object is met once."""
         pending: list[tuple[Iterator[tuple[str, object]], str, Role | None]] = [
             (iter([("", root)]), path, None)
         ]
@@ -216,8 +216,9 @@ class Ledger:
             if view.reach and end > room:
                 tensor = self._tensors[view]
                 message = (
-                    f"{tensor.name} is {shape_text(view.shape)} with strides {shape_text(view.strides)} from element "
-                    f"{view.offset:,}, so it needs {end:,} bytes of the record {storage.record}, which has {room:,}."
+                    f"{tensor.name} is {shape_text(view.shape)} with strides {shape_text(view.strides)} "
+                    f"from element {view.offset:,}, so it needs {end:,} bytes of the record "
+                    f"{storage.record}, which has {room:,}."
                 )
                 return self._problem("weights.size-mismatch", message, tensor, (end, room))
         return None
@@ -225,9 +226,7 @@ class Ledger:
     def _unmeasured(self) -> Iterator[Problem]:
         meta = [tensor.name for view, tensor in self._tensors.items() if view.meta]
         if meta:
-            message = (
-                f"No values are stored for {listed(meta)}: saved from the meta device, they have only shapes."
-            )
+            message = f"No values are stored for {listed(meta)}: meta tensors have only a shape."
             hint = "Load or initialise the weights before saving."
             yield Problem("audit.incomplete", message, hint, self._file, tensor=meta[0])
         opaque = [t for t in self._tensors.values() if t.data and t.dtype not in DTYPES]
@@ -239,7 +238,7 @@ class Ledger:
             )
 
     def problems(self, declared: Iterable[Storage], *, cut: bool = False) -> list[Problem]:
-        """One problem at most for each storage. In a file that is cut, absent records are no further fault."""
+        """One problem at most for each storage. In a cut file, absent records are no further fault."""
         views: dict[str, list[View]] = {}
         for view in self._tensors:
             if view.storage:

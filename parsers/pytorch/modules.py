@@ -1,4 +1,4 @@
-"""The graph of a whole pickled module: a node for each layer, joined wherever a Sequential gives the order."""
+"""The graph of a whole pickled module: a node for each layer, joined where a Sequential gives the order."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ class _Builder:
         self.ledger = ledger
         self.names = Names()
         self.names.claim("input")
+        self.names.claim("output")
         self.work = _ALLOWANCE + _REPEATS * sum(
             1
             + len(m.attributes)
@@ -164,7 +165,9 @@ def module_graph(root: object, ledger: Ledger) -> tuple[Graph | None, list[Probl
     builder, path = _Builder(ledger), ledger.paths.get(module, "")
     nodes: list[Node] = []
     if _layer(module) == "Sequential" or (_layer(module) and not _submodules(module)):
-        result = builder.chain(module, path, "input", nodes) or "input"
+        builder.chain(module, path, "input", nodes)
+        result = "output" if nodes else "input"
+        nodes[-1:] = [replace(last, outputs=(result,)) for last in nodes[-1:]]
         graph = Graph("main", tuple(nodes), (Value("input"),), (Value(result),), partial=builder.stopped)
     else:
         builder.chain(module, path, None, nodes)
@@ -174,7 +177,7 @@ def module_graph(root: object, ledger: Ledger) -> tuple[Graph | None, list[Probl
             builder.check(other, other_path)
     problems = capped(builder.misfits)
     if builder.unchecked:
-        message = f"The weights of {listed(builder.unchecked)} were not checked: the settings that size them are absent."
+        message = f"The weights of {listed(builder.unchecked)} were not checked: their settings are absent."
         problems.append(Problem("audit.incomplete", message))
     if builder.stopped:
         message = (

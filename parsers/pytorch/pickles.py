@@ -246,8 +246,8 @@ class _Machine:
 
 
 _LITERALS = (
-    "INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT UNICODE BINUNICODE SHORT_BINUNICODE BINUNICODE8 "
-    "BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8 NONE"
+    "INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT UNICODE BINUNICODE SHORT_BINUNICODE "
+    "BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8 NONE"
 )
 _ACTIONS: dict[str, Callable[[_Machine, Any], object]] = {
     _LITERALS: _Machine.push,
@@ -303,7 +303,7 @@ def _step(machine: _Machine, source: BytesIO) -> str:
         raise ValueError(f"0x{code.hex()} is no opcode" if code else "it has no end")
     name, reader, action = _OPCODES[code]
     try:
-        action(machine, reader(source) if reader else None)  # type: ignore[arg-type]
+        action(machine, reader(source) if reader else None)
     except LookupError:
         raise ValueError(f"{name} needs a value that was never made") from None
     return name

@@ -109,7 +109,8 @@ class _Layout:
                     actual_bytes=actual,
                 )
             before = holders.get(self.suspect, self.suspect)
-            hint = f"Bytes were {'lost' if file.size < self.end else 'added'} in the data of {before}, just before."
+            change = "lost" if file.size < self.end else "added"
+            hint = f"Bytes were {change} in the data of {before}, which comes just before."
             return replace(
                 base, message=f"{sizes} {message}", hint=hint, offset=offset - COUNT_BYTES, tensor=before
             )

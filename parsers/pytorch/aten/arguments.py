@@ -57,7 +57,8 @@ def constant(value: Setting) -> Type:
         return Type(items=tuple(map(constant, value)))
     if isinstance(value, int):
         return integer(value, "bool" if isinstance(value, bool) else "int64")
-    return Type("float64", ()) if isinstance(value, float) else UNKNOWN
+    # `content` is meant for integers, so a float travels as text. No such content leaves this package.
+    return Type("float64", (), (repr(value),)) if isinstance(value, float) else UNKNOWN
 
 
 class Arguments:
@@ -116,6 +117,12 @@ class Arguments:
             return (default,) * count
         values = tuple(map(number_of, found.items or (found,)))
         return values * count if len(values) == 1 else values if len(values) == count else (None,) * count
+
+    def reals(self, name: str, count: int) -> tuple[float | None, ...]:
+        """A list of numbers that need not be whole, or one that stands for `count`."""
+        found = self.type(name)
+        contents = (item.content[0] if item.content else None for item in found.items or (found,) * count)
+        return tuple(None if content is None else float(content) for content in contents)
 
     def axis(self, name: str, rank: int, default: int | None = None) -> int | None:
         axis = self.number(name, default)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from parsers.model import UNKNOWN, Graph, Inferred, InputShapes, Misfit, Node, Problem, Type
-from parsers.pytorch.aten.arguments import Arguments, Inconsistent, is_open
+from parsers.pytorch.aten.arguments import Arguments, Inconsistent, integer, is_open, number_of
 from parsers.pytorch.aten.table import entry_for, operator_for
 from parsers.pytorch.wording import capped
 
@@ -15,6 +15,7 @@ UNPACKED = "unpacked"
 """The attribute of a node whose one output is the only member of its result."""
 
 _SENSELESS = (ArithmeticError, LookupError, TypeError, ValueError)
+_SHORT_LOOP = 8
 _CONDITIONAL = "This is in a branch or loop, and matters only if that runs."
 
 
@@ -43,7 +44,8 @@ def _flat(found: Type) -> Type:
 
 def _public(found: Type) -> Type:
     items = found.items and tuple(map(_public, found.items))
-    return replace(found, shape=None if is_open(found.shape) else found.shape, items=items)
+    content = None if number_of(found) is None else found.content
+    return Type(found.dtype, None if is_open(found.shape) else found.shape, content, items)
 
 
 class _Stop(Exception):
@@ -104,13 +106,33 @@ class _Walk:
             merged = list(map(_common, merged, other))
         return merged
 
-    def _loop(self, node: Node) -> None:
+    def _counted(self, node: Node, arguments: Arguments) -> Sequence[Type]:
+        """The results of a short loop over sizes, like the one in which `interpolate` lists its scales."""
+        trips, body = arguments.number("trip_count"), node.graphs[0]
+        plain = len(body.nodes) <= _SHORT_LOOP and not any(
+            inner.graphs or inner.weights for inner in body.nodes
+        )
+        if trips is None or trips > _SHORT_LOOP or not plain:
+            return ()
+        carried = [arguments.type(f"carried_{index}") for index in range(len(node.outputs))]
+        for trip in range(trips):
+            self.types.update(
+                zip((value.name for value in body.inputs), (integer(trip), *carried), strict=False)
+            )
+            self.graph(body, certain=False)
+            carried = [self.types.get(value.name, UNKNOWN) for value in body.outputs]
+        return carried
+
+    def _repeated(self, node: Node, arguments: Arguments) -> Sequence[Type]:
+        results: Sequence[Type] = ()
+        with suppress(_Stop):
+            results = self._counted(node, arguments)
+        # The types that stay are those that hold on every trip.
         for graph in node.graphs:
             self.types.update((value.name, value.type) for value in graph.inputs)
-            try:
+            with suppress(_Stop):
                 self.graph(graph, certain=False)
-            except _Stop:
-                continue
+        return results
 
     def graph(self, graph: Graph, certain: bool) -> None:
         """`certain`: the graph runs whenever the model does."""
@@ -127,18 +149,17 @@ class _Walk:
             elif node.op == "prim::If":
                 outputs = self._branch(node, arguments, certain)
             elif node.graphs:
-                self._loop(node)
+                outputs = self._repeated(node, arguments)
             else:
                 result = _flat(
                     self._apply(node, arguments, certain, not grounded.isdisjoint(node.inputs[:1]))
                 )
                 spread = len(node.outputs) > 1 or arguments.has(UNPACKED)
                 outputs = (result.items or ()) if spread else (result,)
-                if len(outputs) != len(node.outputs):
-                    outputs = ()
             if node.weights or not grounded.isdisjoint(node.inputs):
                 grounded.update(node.outputs)
-            self.types.update(zip(node.outputs, outputs, strict=False))
+            fitting = outputs if len(outputs) == len(node.outputs) else [UNKNOWN] * len(node.outputs)
+            self.types.update(zip(node.outputs, map(_flat, fitting), strict=True))
 
 
 class _Refused(Exception):

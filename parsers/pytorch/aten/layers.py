@@ -178,8 +178,7 @@ def upsampling(a: Arguments) -> Type:
     size, factors = ("size", "scale_factor") if layer else ("output_size", "scale_factors")
     if a.has(size):
         return shaped(a.dtype, (*lead, *(a.numbers(size, rank) or ())))
-    scale = a.setting(factors)
-    scales = scale if isinstance(scale, tuple) else (scale,) * rank
+    scales = a.reals(factors, rank)
     scaled = (
         None if n is None or by is None else math.floor(n * by) for n, by in zip(sizes, scales, strict=True)
     )
@@ -206,7 +205,8 @@ def layer_norm(a: Arguments) -> Type:
     for name in ("weight", "bias"):
         shape = a.shape(name)
         if normalized and None not in normalized and shape and None not in shape and shape != normalized:
-            message = f"{a.label(name)} is {shape_text(shape)}, but {a.node.name} normalizes {shape_text(normalized)}."
+            wanted = shape_text(normalized)
+            message = f"{a.label(name)} is {shape_text(shape)}, but {a.node.name} normalizes {wanted}."
             raise Inconsistent("weights.shape-mismatch", message, a.tensor_name(name), [result])
     for needs, given in zip(normalized, a.split(len(normalized))[1], strict=True):
         a.require_input("weight", needs, given, "features", result)

@@ -59,6 +59,11 @@ def item(a: Arguments) -> Type:
     return UNKNOWN if index is None else items[index]
 
 
+def appended(a: Arguments) -> Type:
+    items = a.type().items
+    return UNKNOWN if items is None or len(items) >= _MOST_PIECES else Type(items=(*items, a.type("item")))
+
+
 def passed_on(a: Arguments) -> Type:
     return a.type()
 

@@ -127,7 +127,8 @@ _ENTRIES: dict[str, Entry] = {
     ),
     "upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d": Entry(
         "shape",
-        "input output_size align_corners scale_factors | input output_size align_corners scales scales_2 scales_3",
+        "input output_size align_corners scale_factors | input output_size align_corners scales scales_2 "
+        "scales_3",
         layers.upsampling,
     ),
     "embedding": Entry("data", "weight indices padding_idx scale_grad_by_freq sparse", layers.embedding),
@@ -139,8 +140,8 @@ _ENTRIES: dict[str, Entry] = {
     ),
     "dropout feature_dropout alpha_dropout feature_alpha_dropout": Entry("other", "input p train", each.same),
     "add sub rsub": Entry("math", "input other alpha", each.binary),
-    "mul div true_divide floordiv floor_divide remainder fmod pow atan2 maximum minimum __and__ __or__ __xor__ "
-    "bitwise_and bitwise_or": Entry("math", "input other rounding_mode", each.binary),
+    "mul div true_divide floordiv floor_divide remainder fmod pow atan2 maximum minimum __and__ "
+    "__or__ __xor__ bitwise_and bitwise_or": Entry("math", "input other rounding_mode", each.binary),
     "eq ne lt le gt ge logical_and logical_or": Entry("math", "input other", each.comparison),
     "where": Entry("math", "condition input other", each.where),
     "neg": Entry("math", "input", each.negative),
@@ -203,6 +204,7 @@ _ENTRIES: dict[str, Entry] = {
     "__is__ __isnot__": Entry("control", "input other", lambda _: Type("bool", ())),
     "__contains__": Entry("control", "input item", each.contains),
     "__getitem__": Entry("shape", "input index", layout.item),
+    "append": Entry("shape", "input item", layout.appended),
     "prim::NumToTensor": Entry("shape", "input", each.to_tensor),
     "list prim::TupleUnpack prim::TupleConstruct prim::ListConstruct prim::Identity": Entry(
         "shape", "input", layout.passed_on
@@ -222,7 +224,7 @@ _ENTRIES: dict[str, Entry] = {
     "quantized::add quantized::add_relu quantized::mul": Entry(
         "math", "input other scale zero_point", each.binary
     ),
-    "prim::If prim::Loop prim::CallMethod prim::CallFunction": Entry("control"),
+    "prim::If prim::Loop prim::CallMethod": Entry("control"),
     "prim::RaiseException": Entry("control", "message class"),
 }
 
@@ -235,8 +237,9 @@ _LAYERS = {
     "RNNCell LSTMCell GRUCell": "lstm_cell",
     _ranks("BatchNorm#d InstanceNorm#d") + " SyncBatchNorm GroupNorm": "batch_norm",
     "LayerNorm RMSNorm": "layer_norm",
-    "CELU ELU GELU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid LogSoftmax Mish PReLU RReLU ReLU "
-    "ReLU6 SELU SiLU Sigmoid Softmax Softmax2d Softmin Softplus Softshrink Softsign Tanh Tanhshrink Threshold": "relu",
+    "CELU ELU GELU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid LogSoftmax Mish "
+    "PReLU RReLU ReLU ReLU6 SELU SiLU Sigmoid Softmax Softmax2d Softmin Softplus Softshrink "
+    "Softsign Tanh Tanhshrink Threshold": "relu",
     _ranks("Dropout#d") + " AlphaDropout Dropout FeatureAlphaDropout Identity LocalResponseNorm": "dropout",
     _ranks("MaxPool#d AvgPool#d"): "max_pool2d",
     _ranks("AdaptiveAvgPool#d AdaptiveMaxPool#d"): "adaptive_avg_pool2d",

@@ -47,8 +47,7 @@ def _merged(draft: Draft, values: list[object], taken: int | None) -> object:
     elif all(value is first for value in given) and (len(given) == len(values) or not _has_symbols(first)):
         return first
     optional = any(value is None or (isinstance(value, Symbol) and value.optional) for value in given)
-    scalar = all(value.scalar if isinstance(value, Symbol) else _is_constant(value) for value in given)
-    return Symbol(optional, scalar, choices=(draft, values))
+    return Symbol(optional, choices=(draft, values))
 
 
 def _has_symbols(value: object) -> bool:
@@ -97,7 +96,7 @@ def branch(
             except Raised:
                 ended.append(block)
     others = [block for block in blocks if block.ruled_out]
-    # An arm that is ruled out stays if it says something about the model: it is the author's, or holds layers.
+    # An arm that is ruled out stays if it tells of the model: it is the author's own, or holds layers.
     if taken is not None and all(
         b in ended or (recorder.frame.library and not _holds_layers(b)) for b in others
     ):
@@ -122,7 +121,7 @@ def _visit(
     recorder: Recorder, slots: Iterable[Slot], run: Callable[[Symbol], None]
 ) -> tuple[Block, dict[Slot, Symbol]]:
     carried = {slot: Symbol(optional=True) for slot in slots}
-    body = Block("body", recorder.block, inputs=[Symbol(scalar=True, type=Type("int64", ()))])
+    body = Block("body", recorder.block, inputs=[Symbol(type=Type("int64", ()))])
     body.writes |= carried
     recorder.spend(len(carried))
     with recorder.inside(body):
@@ -138,9 +137,7 @@ def loop(
 ) -> None:
     """What the body assigns, and had a value before, enters and leaves the loop as a carried value."""
     slots: list[Slot] = [(id(recorder.frame), name) for name in assigned]
-    slots = [
-        slot for slot in slots if recorder.read(slot) is not UNSET or slot[1] in recorder.frame.variables
-    ]
+    slots = [slot for slot in slots if recorder.is_assigned(slot)]
     body, carried = _visit(recorder, slots, run)
     # Changes to lists, tensors and attributes show only in a visit, which then has to be made again.
     if changed := [slot for slot in body.writes if not isinstance(recorder.owner(slot), Frame)]:
@@ -148,7 +145,8 @@ def loop(
     draft = recorder.emit("prim::Loop", header, 0)
     draft.blocks = [body]
     results: dict[Slot, object] = {}
-    for slot, symbol in carried.items():
+    # Those that change come first, since working out their last values may read the others.
+    for slot, symbol in sorted(carried.items(), key=lambda pair: body.writes[pair[0]] is pair[1]):
         # What the first visit changed and the second never met was made inside the body.
         if body.writes[slot] is symbol and not symbol.is_read:
             continue

@@ -50,6 +50,7 @@ class Evaluator:
         self.constants = constants
         self.gaps: dict[str, None] = {}
         """Why calls were left as opaque nodes."""
+        self.inlined: set[Function] = set()
         self.running = False
         """False while objects are being restored, before the first call of the model."""
         self._calls = 0
@@ -117,6 +118,8 @@ class Evaluator:
                 return self._member(owner, name)
             case Class() if name in owner.constants:
                 return self._constant(owner.constants[name])
+            case Class() if name in owner.methods:
+                return Bound(owner.methods[name])
             case Class() if name == "__new__":
                 return owner
             case Choice():
@@ -174,20 +177,20 @@ class Evaluator:
 
     def _special(self, name: str, node: ast.Call) -> object:
         """Calls by a bare name. Their arguments may be types, which are not evaluated."""
-        match name, *node.args:
-            case ("annotate" | "unchecked_cast", _, value):
+        match name, node.args:
+            case ("annotate" | "unchecked_cast", [_, value]):
                 return self.expression(value)
             case "uninitialized", _:
                 return UNSET
-            case "getattr", owner, ast.Constant(value=str(attribute)):
+            case "getattr", [owner, ast.Constant(value=str(attribute))]:
                 return self.attribute(self.expression(owner), attribute)
-            case "isinstance", value, kind:
+            case "isinstance", [value, kind]:
                 return apply(
                     self.recorder, "prim::isinstance", [self.expression(value)], {"type": ast.unparse(kind)}
                 )
-            case ("fork" | "awaitable", function, *args):
+            case ("fork" | "awaitable", [function, *args]):
                 return self.call(self.expression(function), [self.expression(arg) for arg in args], {})
-            case _, *args if name in _BUILTINS:
+            case _, args if name in _BUILTINS:
                 return apply(self.recorder, _BUILTINS[name], [self.expression(arg) for arg in args], {})
         raise Unreadable(f"the code calls {name[:80]}, which is not known")
 
@@ -286,6 +289,7 @@ class Evaluator:
         if self._calls >= MAX_DEPTH:
             raise Unreadable(f"calls are nested deeper than {MAX_DEPTH}")
         values = self._bind(bound, args, keywords)
+        self.inlined.add(bound.function)
         receiver = bound.receiver
         frame = Frame(caller.module, bound.function.library, bound.outer)
         if isinstance(receiver, Instance) and self.source.class_of(receiver.cls).is_module:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from parsers.model import Attribute, Graph, Node, Role, Trait, Value
 from parsers.pytorch.aten.table import operator_for
@@ -15,22 +16,31 @@ from parsers.pytorch.wording import Names, printable
 
 CONSTANTS = "CONSTANTS"
 _LEARNED = ("convolution", "linear", "recurrent", "attention")
-
-
-def _is_idle(draft: Draft) -> bool:
-    """A branch on a stored setting in which nothing happens."""
-    reads = any(isinstance(argument, Symbol) for argument in draft.arguments.values())
-    return (
-        draft.op == "prim::If" and not reads and not draft.outputs and not any(b.drafts for b in draft.blocks)
-    )
+_TESTS = {f"aten::{name}" for name in ("dim", "eq", "ne", "lt", "le", "gt", "ge", "__not__")}
 
 
 def _drafts(block: Block) -> Iterator[Draft]:
     for draft in block.drafts:
-        if not _is_idle(draft):
-            yield draft
-            for inner in draft.blocks:
-                yield from _drafts(inner)
+        yield draft
+        for inner in draft.blocks:
+            yield from _drafts(inner)
+
+
+def _drop_idle(block: Block, read: set[Symbol]) -> None:
+    """Remove the branches that folding has left empty, and the tests that only they read."""
+    read.update(block.outputs)
+    kept = []
+    for draft in reversed(block.drafts):
+        for inner in draft.blocks:
+            _drop_idle(inner, read)
+        if draft.op == "prim::If":
+            idle = not draft.outputs and not any(inner.drafts for inner in draft.blocks)
+        else:
+            idle = draft.op in _TESTS and read.isdisjoint(draft.outputs)
+        if not idle:
+            kept.append(draft)
+            read.update(_reads(draft))
+    block.drafts = kept[::-1]
 
 
 def _role(op: str, use: str, view: View) -> Role | None:
@@ -43,11 +53,37 @@ def _role(op: str, use: str, view: View) -> Role | None:
     return "weight" if len(view.shape) > 1 and (learned or "weight" in use) else None
 
 
+def _reads(draft: Draft) -> list[Symbol]:
+    results = (symbol for block in draft.blocks for symbol in block.outputs)
+    return [*(value for value in draft.arguments.values() if isinstance(value, Symbol)), *results]
+
+
+def _excuse_leftovers(main: Block) -> None:
+    """torch drops code whose result nothing reads, so only a layer with weights is worth calling dead."""
+    drafts = list(_drafts(main))
+    makers = {symbol: draft for draft in drafts for symbol in draft.outputs}
+    pending = [draft for draft in drafts if Trait.EFFECT in draft.traits]
+    pending += [makers[symbol] for symbol in main.outputs if symbol in makers]
+    live: set[Draft] = set()
+    while pending:
+        if (draft := pending.pop()) not in live:
+            live.add(draft)
+            pending += [makers[symbol] for symbol in _reads(draft) if symbol in makers]
+    wasted: set[Symbol] = set()
+    for draft in (draft for draft in drafts if draft not in live):
+        weighted = any(isinstance(value, View) for value in draft.arguments.values())
+        if (weighted and operator_for(draft.op).category in _LEARNED) or not wasted.isdisjoint(_reads(draft)):
+            wasted.update(draft.outputs)
+        else:
+            draft.traits |= Trait.EFFECT
+
+
 class _Namer:
     def __init__(self, ledger: Ledger, main: Block) -> None:
         self.ledger = ledger
         self.nodes = Names()
         self.values = Names()
+        self.modules = set(ledger.paths.values())
         self.paths = {draft: self._path(draft) for draft in _drafts(main)}
         self.sharing = Counter(self.paths.values())
         for symbol in (*main.inputs, *main.outputs):
@@ -59,11 +95,19 @@ class _Namer:
             return path
         # Early traces hold all nodes in the root, and only their weights tell where they came from.
         names = (self.ledger.tensor(v).name for v in draft.arguments.values() if isinstance(v, View))
-        return next((name.rpartition(".")[0] for name in names if not name.startswith(CONSTANTS)), "")
+        owners = (name.rpartition(".")[0] for name in names)
+        return next((owner for owner in owners if owner in self.modules), "")
 
     def _name(self, draft: Draft) -> str:
         path, op = self.paths[draft], printable(draft.op.partition("::")[2])
         return self.nodes.claim(op if not path else path if self.sharing[path] == 1 else f"{path}/{op}")
+
+    def _weight(self, view: View, use: str, node: str, op: str) -> Value:
+        value = self.ledger.bind(view, use, node, _role(op, use, view))
+        # A trace does arithmetic on sizes with tensors, and keeps each literal in it as a constant.
+        literal = not view.shape and value.tensor and value.tensor.name.startswith(CONSTANTS)
+        numbers = self.ledger.integers(view, 1) if literal and not view.quantizer else None
+        return replace(value, type=replace(value.type, content=tuple(numbers))) if numbers else value
 
     def _node(self, draft: Draft, ruled_out: bool) -> Node:
         name, op = self._name(draft), printable(draft.op)
@@ -74,7 +118,7 @@ class _Namer:
             if isinstance(argument, Symbol):
                 inputs[use] = argument.name
             elif isinstance(argument, View):
-                weights.append(self.ledger.bind(argument, use, name, _role(op, use, argument)))
+                weights.append(self._weight(argument, use, name, op))
             else:
                 attributes.append(Attribute(use, as_setting(argument)))
         arms = [block for block in draft.blocks if block.drafts or block.outputs]
@@ -97,11 +141,13 @@ class _Namer:
         return self.graph(block, ruled_out)
 
     def graph(self, block: Block, ruled_out: bool = False, partial: bool = False) -> Graph:
-        nodes = tuple(self._node(draft, ruled_out) for draft in block.drafts if draft in self.paths)
+        nodes = tuple(self._node(draft, ruled_out) for draft in block.drafts)
         inputs = tuple(Value(symbol.name, symbol.type) for symbol in block.inputs)
         outputs = tuple(Value(symbol.name) for symbol in block.outputs)
         return Graph(printable(block.name), nodes, inputs, outputs, partial=partial)
 
 
 def to_graph(main: Block, ledger: Ledger, partial: bool) -> Graph:
+    _drop_idle(main, set())
+    _excuse_leftovers(main)
     return _Namer(ledger, main).graph(main, partial=partial)

@@ -104,8 +104,10 @@ def _reason(error: Exception) -> str:
 
 def read_model(contents: Contents) -> tuple[Instance | None, list[object], str | None]:
     """The root module, the tensors by number, and the revision of the format."""
+    if (text := contents.require("model.json")) is None:
+        return None, [], None
     try:
-        document = json.loads(contents.require("model.json") or b"")
+        document = json.loads(text)
         entries = list(document.get("tensors", []))
     except _MISSHAPEN as error:
         place = (

@@ -78,17 +78,18 @@ def _follow(
     problems = list(_operator_problems(graph, file)) if graph else []
     if contents.broken or archive.cut or archive.damaged:
         return graph, capped(problems)
+    others = program.other_methods()
     if source.absent:
         contents.corrupt(f"{file} lacks {listed(list(source.absent))}, so torch cannot load it.")
     elif missing := list(_undelivered(program, source, ledger, file)):
         problems += missing
     elif gap:
         problems.append(gap)
-    elif graph and len(program.methods) == 1:
+    elif graph and not others:
         problems += _unread(ledger, file)
-    if len(program.methods) > 1:
-        message = f"The graph is that of {program.methods[0]}. The code of {listed(program.methods[1:])} was "
-        message += "followed only where that calls it."
+    if graph and others and not gap:
+        message = f"The graph is that of {graph.name}. Methods that it never calls were not read: "
+        message += f"{listed(others)}."
         problems.append(Problem("audit.incomplete", message, file=file, severity="info"))
     return graph, capped(problems)
 

@@ -88,7 +88,8 @@ def _structure(name: str, args: Sequence[Any]) -> object:
         case "__contains__", dict(table), str() | int() as key:
             return key in table
         case "slice", list(items), *bounds if all(isinstance(bound, int | None) for bound in bounds):
-            return items[slice(*[*bounds, None, None][:3])]
+            window: list[Any] = [*bounds, None, None]
+            return items[slice(*window[:3])]
         case "add", list(first), list(second):
             return first + second
         case ("list" | "copy", list(items)):

@@ -11,7 +11,7 @@ from parsers.pytorch.records import Instance, children
 from parsers.pytorch.script.evaluator import Evaluator
 from parsers.pytorch.script.graphs import CONSTANTS, to_graph
 from parsers.pytorch.script.recorder import Exhausted, Raised, Recorder
-from parsers.pytorch.script.source import Class, Source, Unreadable, unescaped
+from parsers.pytorch.script.source import Class, Function, Source, Unreadable, unescaped
 from parsers.pytorch.script.values import Bound, Symbol, plain
 from parsers.pytorch.wording import joined, listed, printable
 
@@ -51,7 +51,7 @@ def _input(parameter: ast.arg) -> Symbol:
         case _:
             kind = "Tensor"
     optional = kind in ("Optional", "Union", "Any", "NoneType")
-    return Symbol(optional, kind in _SCALARS, name=unescaped(parameter.arg), type=_SCALARS.get(kind, UNKNOWN))
+    return Symbol(optional, name=unescaped(parameter.arg), type=_SCALARS.get(kind, UNKNOWN))
 
 
 def _leaves(value: object, name: str) -> Iterator[tuple[str, object]]:
@@ -81,7 +81,7 @@ class Program:
         self._evaluator = Evaluator(self._recorder, source, constants)
         self._gaps = self._evaluator.gaps
         self._raw_states: dict[Instance, object] = {}
-        self.methods: list[str] = []
+        self._methods: dict[str, Function] = {}
 
     def _budget(self) -> int:
         return min(self._free + _STEPS_PER_BYTE * self._source.size, _MOST_STEPS)
@@ -110,11 +110,10 @@ class Program:
             except Unreadable as gap:
                 self._gaps[str(gap)] = None
         cls, main = self._source.class_of(self._root.cls), self._recorder.main
-        self.methods = _entries(cls)
-        if not self.methods:
+        self._methods = {name: cls.methods[name] for name in _entries(cls)}
+        if not self._methods:
             return
-        entry = cls.methods[self.methods[0]]
-        main.name = self.methods[0]
+        main.name, entry = next(iter(self._methods.items()))
         main.inputs = [
             _input(p) for p in (*entry.definition.args.args[1:], *entry.definition.args.kwonlyargs)
         ]
@@ -147,6 +146,10 @@ class Program:
         self._name_tensors()
         main = self._recorder.main
         return to_graph(main, self._ledger, bool(self._gaps)) if main.drafts or main.inputs else None
+
+    def other_methods(self) -> list[str]:
+        """The root's methods that its entry method never calls."""
+        return [name for name, method in self._methods.items() if method not in self._evaluator.inlined]
 
     def gap(self, file: str) -> Problem | None:
         if not self._gaps:

@@ -15,16 +15,10 @@ from parsers.pytorch.settings import as_setting, is_setting
 from parsers.pytorch.wording import joined
 
 _MAX_NESTING = 16
-_SIZES_AND_FLAGS = (
-    "aten::size aten::dim aten::len aten::numel aten::Int aten::Float aten::Bool aten::format aten::str "
-    "aten::__is__ aten::__isnot__ aten::__not__ aten::__contains__ prim::dtype prim::device prim::layout "
-    "prim::isinstance prim::is_nested prim::requires_grad"
-)
 _EFFECTS = (
-    "prim::If prim::Loop prim::RaiseException prim::Print prim::SetAttr prim::CallMethod prim::CallFunction "
-    "prim::TupleUnpack prim::NumToTensor aten::warn aten::save aten::set_grad_enabled aten::manual_seed"
+    "prim::If prim::Loop prim::RaiseException prim::Print prim::SetAttr prim::CallMethod "
+    "aten::warn aten::save aten::set_grad_enabled aten::manual_seed"
 )
-_SCALAR_OPS = frozenset(_SIZES_AND_FLAGS.split())
 _EFFECT_OPS = frozenset(_EFFECTS.split())
 _MAY_GIVE_NONE = (
     "prim::",
@@ -34,7 +28,11 @@ _MAY_GIVE_NONE = (
     "aten::grad",
     "quantized::linear_unpack",
 )
-_CONSTRUCTORS = {tuple: "prim::TupleConstruct", list: "prim::ListConstruct", dict: "prim::DictConstruct"}
+_CONSTRUCTORS: dict[type, str] = {
+    tuple: "prim::TupleConstruct",
+    list: "prim::ListConstruct",
+    dict: "prim::DictConstruct",
+}
 
 
 class Exhausted(Exception):
@@ -68,6 +66,9 @@ class Recorder:
                 return block.writes[slot]
             block = block.parent
         return default
+
+    def is_assigned(self, slot: Slot) -> bool:
+        return self.read(slot, self) is not self
 
     def write(self, owner: object, name: str | None, value: object) -> None:
         # Holding the owner keeps its id from being used again.
@@ -164,11 +165,8 @@ class Recorder:
         self._nodes += 1
         draft = Draft(op, self.frame.module, {}, [])
         self.add_arguments(draft, arguments)
-        read = [value for value in draft.arguments.values() if isinstance(value, Symbol | View)]
-        scalar = op in _SCALAR_OPS or (bool(read) and all(isinstance(v, Symbol) and v.scalar for v in read))
-        draft.outputs = [Symbol(op.startswith(_MAY_GIVE_NONE), scalar) for _ in range(outputs)]
-        # Folding leaves sizes and flags unread, and torch's own layers compute more than each caller needs.
-        if scalar or self.frame.library or op in _EFFECT_OPS or is_in_place(op) or not read:
+        draft.outputs = [Symbol(op.startswith(_MAY_GIVE_NONE)) for _ in range(outputs)]
+        if op in _EFFECT_OPS or is_in_place(op):
             draft.traits |= Trait.EFFECT
         return draft
 
@@ -185,7 +183,7 @@ class Recorder:
         else:
             kinds = "prim::GetAttr" if isinstance(value, View | Packed | Instance) else "prim::Constant"
             op, name = "prim::Uninitialized" if value is UNSET else kinds, "value"
-        draft = Draft(op, module, {}, [Symbol(optional=value is None)], Trait.UNCOUNTED | Trait.EFFECT)
+        draft = Draft(op, module, {}, [Symbol(optional=value is None)], Trait.UNCOUNTED)
         if value is not UNSET:
             self._spread(name, value, draft.arguments)
         block.drafts.append(draft)

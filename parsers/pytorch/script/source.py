@@ -149,7 +149,7 @@ class Source:
         return self._members[module]
 
     def class_of(self, name: Global) -> Class:
-        """In `model.json` archives, `name.name` is empty and `name.module` is a record of bare methods, or empty."""
+        """A module of `model.json` has no class name, and its record of bare methods, if any, as module."""
         if not name.name:
             if name.module not in self._members:
                 self._members[name.module] = {

@@ -26,8 +26,6 @@ class Symbol:
 
     optional: bool = False
     """It may be None."""
-    scalar: bool = False
-    """It is a size, a flag or the like, and no tensor."""
     is_read: bool = False
     name: str = ""
     type: Type = UNKNOWN
