@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -60,6 +61,9 @@ def view(
         elements = count(elements * max(size, 1), "the number of elements in a tensor")
     first = count(offset, "the offset of a tensor")
     if isinstance(storage, Storage):
+        if (element or storage.element).packed > 1:
+            # Values that share a byte are read in stored order, whatever the strides say.
+            steps = tuple(math.prod(dims[axis + 1 :]) for axis in range(len(dims)))
         return View(storage, element or storage.element, first, dims, steps)
     if not isinstance(storage, Instance):
         raise ValueError("a tensor has no storage")

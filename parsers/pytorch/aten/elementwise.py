@@ -16,6 +16,7 @@ _MOST_ITEMS = 256
 _EXACT: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
+    "rsub": lambda first, second: second - first,
     "mul": operator.mul,
     "floordiv": operator.floordiv,
     "floor_divide": operator.floordiv,

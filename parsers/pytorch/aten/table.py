@@ -205,7 +205,7 @@ _ENTRIES: dict[str, Entry] = {
     "__contains__": Entry("control", "input item", each.contains),
     "__getitem__": Entry("shape", "input index", layout.item),
     "append": Entry("shape", "input item", layout.appended),
-    "prim::NumToTensor": Entry("shape", "input", each.to_tensor),
+    "prim::NumToTensor ScalarImplicit": Entry("shape", "input", each.to_tensor),
     "list prim::TupleUnpack prim::TupleConstruct prim::ListConstruct prim::Identity": Entry(
         "shape", "input", layout.passed_on
     ),

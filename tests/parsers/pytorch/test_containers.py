@@ -139,6 +139,14 @@ def test_scales_must_match_the_channels(tmp_path):
     assert (error["rule"], error["tensor"]) == ("weights.shape-mismatch", "w")
 
 
+def test_values_that_share_a_byte_need_room_for_all_whatever_the_strides(tmp_path):
+    value = {"w": b.tensor(b.storage("0", 2, kind="QUInt4x2"), (3, 4), strides=(0, 1))}
+
+    error = only_error(tmp_path, b.checkpoint(value, {"data/0": bytes(2)}))
+
+    assert sizes(error) == ("weights.size-mismatch", "w", 6, 2)
+
+
 def test_sparse_values_must_match_the_indices(tmp_path):
     weights = b.Weights()
     layout = b.call("torch.serialization._get_layout", "torch.sparse_coo")
