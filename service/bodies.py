@@ -42,7 +42,9 @@ def body_chunks(max_bytes: int) -> Iterator[bytes]:
 def receive_multipart(folder: Path, max_bytes: int, field_names: Collection[str]) -> Parts:
     boundary = request.mimetype_params.get("boundary", "")
     if request.mimetype != "multipart/form-data" or not boundary:
-        raise UnsupportedMediaType("Send multipart/form-data, as curl does with -F model=NAME -F file=@PATH.")
+        raise UnsupportedMediaType(
+            "Send multipart/form-data, as curl does with -F model=NAME -F file=@PATH, or JSON."
+        )
     return read_parts(body_chunks(max_bytes), boundary.encode("latin-1", "replace"), folder, field_names)
 
 

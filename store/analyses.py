@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -97,8 +97,7 @@ def load_analysis(
 ) -> Analysis:
     """Tensors and graphs are the bulk. Those that are not asked for come as an empty list and as None."""
     analysis = decompress(session.scalars(select(StoredAnalysis.document).filter_by(id=analysis_id)).one())
-    in_order = select(Tensor.document).filter_by(analysis_id=analysis_id).order_by(Tensor.position)
-    analysis["tensors"] = list(session.scalars(in_order)) if tensors else []
+    analysis["tensors"] = list(all_tensors(session, analysis_id)) if tensors else []
     for view, name in _GRAPH_FIELDS.items():
         analysis[name] = load_graph(session, analysis_id, view) if graphs else None
     return cast(Analysis, analysis)
@@ -112,6 +111,11 @@ def graph_json(session: Session, analysis_id: int, view: GraphKind) -> bytes | N
 def load_graph(session: Session, analysis_id: int, view: GraphKind) -> GraphView | None:
     text = graph_json(session, analysis_id, view)
     return None if text is None else cast(GraphView, json.loads(text))
+
+
+def all_tensors(session: Session, analysis_id: int) -> Iterable[TensorEntry]:
+    query = select(Tensor.document).filter_by(analysis_id=analysis_id)
+    return session.scalars(query.order_by(Tensor.position))
 
 
 def list_tensors(session: Session, analysis_id: int, window: Window) -> Page[TensorEntry]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import get_args
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from audit.report import Verdict
@@ -67,16 +67,42 @@ def list_audits(session: Session, wanted: AuditFilter, window: Window) -> Page[A
     return fetch_page(session, query, key, window)
 
 
+def upload_id(audit: Audit) -> int:
+    """Its place in the model's history: a rerun stands where the upload that it repeats does."""
+    return audit.rerun_of_id or audit.id
+
+
+def newest(session: Session, query: Select[Audit], up_to: int | None = None) -> Audit | None:
+    """Of the query's audits, the last one of the newest upload, which is no later than the upload `up_to`."""
+    uploads = query.where(Audit.rerun_of_id.is_(None))
+    if up_to is not None:
+        uploads, query = uploads.where(Audit.id <= up_to), query.where(Audit.rerun_of_id <= up_to)
+    upload = session.scalar(uploads.order_by(Audit.id.desc()).limit(1))
+    floor = upload.id if upload else 0
+    reruns = query.where(Audit.id > floor, Audit.rerun_of_id >= floor)
+    return session.scalar(reruns.order_by(Audit.rerun_of_id.desc(), Audit.id.desc()).limit(1)) or upload
+
+
+def _judged_before(audit: Audit) -> Select[Audit]:
+    return (
+        select(Audit)
+        .filter_by(model_id=audit.model_id)
+        .where(Audit.id < audit.id, Audit.verdict.is_not(None))
+    )
+
+
+def compared_with(session: Session, audit: Audit) -> Audit | None:
+    """What a diff is against by default: the baseline, else the model's audit before this one."""
+    baseline = session.get(Audit, audit.baseline_id) if audit.baseline_id else None
+    return baseline or newest(session, _judged_before(audit), upload_id(audit))
+
+
 def previous_verdict(session: Session, audit: Audit) -> Verdict | None:
     """That of the upload before this one on the same branch. A fork's `main` is not the model's `main`."""
-    previous = session.scalar(
-        select(Audit)
-        .filter_by(model_id=audit.model_id, branch=audit.branch, pull_request=audit.pull_request)
-        .where(Audit.id < audit.id, Audit.verdict.is_not(None))
-        .order_by(Audit.id.desc())
-        .limit(1)
-    )
-    return previous.verdict if previous else None
+    on_branch = _judged_before(audit).filter_by(branch=audit.branch, pull_request=audit.pull_request)
+    previous = newest(session, on_branch)
+    # The rerun of an old upload says nothing of how the branch stands.
+    return previous.verdict if previous and upload_id(previous) <= upload_id(audit) else None
 
 
 def _id_well_before(session: Session, time: datetime) -> int:

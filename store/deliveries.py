@@ -8,10 +8,13 @@ from sqlalchemy import Select, or_, select
 from sqlalchemy.orm import Session, selectinload
 
 from store.columns import now
+from store.errors import NotFound
 from store.leases import at_once
 from store.paging import Page, Window, fetch_page
-from store.tables import Delivery, DeliveryAttempt, Webhook
-from store.webhooks import disable_webhook
+from store.tables import Delivery, DeliveryAttempt, DeliveryStatus, Webhook
+from store.webhooks import disable_webhook, record_webhook_change, require_enabled
+
+PING = "ping"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +39,34 @@ def add_delivery(session: Session, webhook: Webhook, event: str, body: str, audi
     return delivery
 
 
-def list_deliveries(session: Session, webhook: Webhook, window: Window) -> Page[Delivery]:
-    query = select(Delivery).filter_by(webhook_id=webhook.id).options(selectinload(Delivery.attempts))
+def list_deliveries(
+    session: Session, webhook: Webhook, window: Window, status: DeliveryStatus | None = None
+) -> Page[Delivery]:
+    query = _log_of(webhook) if status is None else _log_of(webhook).filter_by(status=status)
     return fetch_page(session, query, Delivery.id, window)
+
+
+def get_delivery(session: Session, webhook: Webhook, delivery_id: int) -> Delivery:
+    delivery = session.scalar(_log_of(webhook).filter_by(id=delivery_id))
+    if delivery is None:
+        raise NotFound(f"Webhook {webhook.id} has no delivery {delivery_id}.")
+    return delivery
+
+
+def redeliver(session: Session, webhook: Webhook, delivery_id: int) -> Delivery:
+    """Due at once, with its old `webhook-id` and all retries ahead. Nudge the queue after the commit."""
+    delivery = get_delivery(session, webhook, delivery_id)
+    require_enabled(webhook)
+    delivery.status, delivery.failures = "pending", 0
+    delivery.due_at, delivery.finished_at = at_once(), None
+    record_webhook_change(session, "webhook.redelivered", webhook, delivery_id=delivery.id)
+    return delivery
+
+
+def was_tried(session: Session, delivery_id: int) -> bool:
+    """Whether it has been sent since it fell due. One that is gone or given up counts too."""
+    row = session.execute(select(Delivery.status, Delivery.failures).filter_by(id=delivery_id)).first()
+    return row is None or row.status != "pending" or row.failures > 0
 
 
 def count_due(session: Session, at_most: int) -> int:
@@ -87,8 +115,12 @@ def record_attempt(
         delivery.due_at, delivery.finished_at = None, now()
     elif delivery.status == "pending":
         delivery.due_at = retry_at
-    if attempt.status_code == 410:
+    if attempt.status_code == 410 and webhook.url == claim.webhook.url:
         disable_webhook(session, webhook, "The endpoint answered 410 Gone.")
+
+
+def _log_of(webhook: Webhook) -> Select[Delivery]:
+    return select(Delivery).filter_by(webhook_id=webhook.id).options(selectinload(Delivery.attempts))
 
 
 def _ready_webhooks() -> Select[Webhook]:

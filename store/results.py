@@ -39,7 +39,7 @@ def save_result(session: Session, audit: Audit, report: Report, analysis_id: int
         audit.id,
         {
             "rule": (finding["rule"] for finding in findings),
-            "op": summary["ops"],
+            "op": (*summary["ops"], *summary["function_ops"]),
             "dtype": (tensor["dtype"] for tensor in report["tensors"]),
             "sha256": (file["sha256"] for file in report["files"]),
         },

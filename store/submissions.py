@@ -10,9 +10,11 @@ from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from store import visibility
+from store.audits import newest, upload_id
 from store.database import insert
 from store.errors import Invalid
 from store.facets import add_facets
+from store.files import files_of
 from store.leases import at_once
 from store.models import lock_model
 from store.tables import Audit, AuditFile, Model
@@ -51,7 +53,7 @@ def submit(session: Session, submission: Submission) -> Audit:
         return earlier
 
     version = _take_version(model, submission.version)
-    baseline = find_baseline(session, model, version)
+    baseline = find_baseline(session, model, version, submission.rerun_of_id)
     sender = visibility.caller(session)
     audit = Audit(
         model=model,
@@ -78,23 +80,44 @@ def submit(session: Session, submission: Submission) -> Audit:
     files = [{"audit_id": audit.id, "path": path, **asdict(file)} for path, file in submission.files.items()]
     session.execute(insert(session, AuditFile), files)
     add_facets(session, audit.id, {"sha256": (file.sha256 for file in submission.files.values())})
-    model.latest_audit_id = audit.id
+    latest = session.get(Audit, model.latest_audit_id) if model.latest_audit_id else None
+    if latest is None or upload_id(latest) <= upload_id(audit):
+        model.latest_audit_id = audit.id
     model.audit_count += 1
     return audit
 
 
-def find_baseline(session: Session, model: Model, version: str) -> Audit | None:
-    """The pinned audit, else the latest pass of another version on the default branch or on none."""
+def rerun_of(session: Session, audit: Audit) -> Submission:
+    """The audit's upload once more."""
+    return Submission(
+        model=audit.model.name,
+        files={file.path: Content(file.sha256, file.bytes) for file in files_of(session, audit.id)},
+        version=audit.version,
+        entry=audit.entry,
+        input_shapes={name: tuple(shape) for name, shape in audit.input_shapes.items()},
+        policy=audit.uploaded_policy,
+        commit=audit.commit,
+        branch=audit.branch,
+        ci_url=audit.ci_url,
+        pull_request=audit.pull_request,
+        rerun_of_id=upload_id(audit),
+    )
+
+
+def find_baseline(session: Session, model: Model, version: str, up_to: int | None = None) -> Audit | None:
+    """The pinned audit, else the latest pass of another version on the default branch or on none.
+
+    `up_to` leaves out later uploads, so that a rerun is not measured against its own future.
+    """
     if model.pinned_audit_id is not None:
         return session.get(Audit, model.pinned_audit_id)
     branches = (model.default_branch,) if model.default_branch else DEFAULT_BRANCHES
-    return session.scalar(
+    passes = (
         select(Audit)
         .filter_by(model_id=model.id, verdict="pass", pull_request=False)
         .where(Audit.version != version, or_(Audit.branch.is_(None), Audit.branch.in_(branches)))
-        .order_by(Audit.id.desc())
-        .limit(1)
     )
+    return newest(session, passes, up_to)
 
 
 def _repeated(session: Session, model: Model, key: str | None, request_hash: str) -> Audit | None:

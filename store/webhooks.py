@@ -2,7 +2,9 @@
 
 import base64
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from sqlalchemy import select, update
@@ -11,10 +13,15 @@ from sqlalchemy.orm import Session
 from store import visibility
 from store.changes import record_change
 from store.columns import now
-from store.errors import NotFound
+from store.errors import Conflict, NotFound
 from store.names import matches
 from store.paging import Page, Window, fetch_page
 from store.tables import Delivery, Event, Webhook
+
+WebhookFormat = Literal["standard", "slack"]
+
+ROTATION_OVERLAP = timedelta(days=1)
+_EDITABLE = ("url", "events", "models", "format")
 
 
 def new_secret() -> str:
@@ -22,13 +29,18 @@ def new_secret() -> str:
 
 
 def create_webhook(
-    session: Session, url: str, events: Sequence[Event], models: Sequence[str] | None = None
+    session: Session,
+    url: str,
+    events: Sequence[Event],
+    models: Sequence[str] | None = None,
+    format: WebhookFormat = "standard",
 ) -> Webhook:
     visibility.require_all_models(session)
     webhook = Webhook(
         url=url,
         events=list(dict.fromkeys(events)),
         models=None if models is None else list(models),
+        format=format,
         secret=new_secret(),
     )
     session.add(webhook)
@@ -37,9 +49,10 @@ def create_webhook(
     return webhook
 
 
-def get_webhook(session: Session, webhook_id: int) -> Webhook:
+def get_webhook(session: Session, webhook_id: int, *, lock: bool = False) -> Webhook:
+    """Whoever changes a webhook or its deliveries locks the webhook first."""
     visibility.require_all_models(session)
-    webhook = session.get(Webhook, webhook_id)
+    webhook = session.get(Webhook, webhook_id, with_for_update={"key_share": True} if lock else None)
     if webhook is None:
         raise NotFound(f"There is no webhook {webhook_id}.")
     return webhook
@@ -48,6 +61,37 @@ def get_webhook(session: Session, webhook_id: int) -> Webhook:
 def list_webhooks(session: Session, window: Window) -> Page[Webhook]:
     visibility.require_all_models(session)
     return fetch_page(session, select(Webhook), Webhook.id, window)
+
+
+def edit_webhook(session: Session, webhook_id: int, changes: Mapping[str, Any]) -> Webhook:
+    """`changes` may have `enabled` and any of _EDITABLE. Pending deliveries take the new URL and format."""
+    webhook = get_webhook(session, webhook_id, lock=True)
+    edited = [name for name in _EDITABLE if name in changes and changes[name] != getattr(webhook, name)]
+    for name in edited:
+        setattr(webhook, name, list(dict.fromkeys(changes[name])) if name == "events" else changes[name])
+    if edited:
+        record_webhook_change(session, "webhook.edited", webhook, fields=edited)
+    if changes.get("enabled") is True and webhook.disabled_at:
+        webhook.disabled_at = webhook.disabled_reason = None
+        record_webhook_change(session, "webhook.enabled", webhook)
+    elif changes.get("enabled") is False and not webhook.disabled_at:
+        disable_webhook(session, webhook, "An administrator disabled it.")
+        record_webhook_change(session, "webhook.disabled", webhook)
+    return webhook
+
+
+def rotate_secret(session: Session, webhook_id: int) -> Webhook:
+    """The secret that is replaced signs too for a day. One that it had itself replaced stops at once."""
+    webhook = get_webhook(session, webhook_id, lock=True)
+    webhook.previous_secret, webhook.secret = webhook.secret, new_secret()
+    webhook.previous_secret_expires_at = now() + ROTATION_OVERLAP
+    record_webhook_change(session, "webhook.secret_rotated", webhook)
+    return webhook
+
+
+def require_enabled(webhook: Webhook) -> None:
+    if webhook.disabled_at:
+        raise Conflict(f"Webhook {webhook.id} is disabled. {webhook.disabled_reason} Enable it first.")
 
 
 def delete_webhook(session: Session, webhook_id: int) -> None:
@@ -76,7 +120,7 @@ def signing_secrets(webhook: Webhook) -> list[str]:
     return [webhook.secret]
 
 
-def record_webhook_change(session: Session, action: str, webhook: Webhook) -> None:
+def record_webhook_change(session: Session, action: str, webhook: Webhook, **more: Any) -> None:
     # The path of a chat service's URL is itself a secret.
     host = urlsplit(webhook.url).netloc
-    record_change(session, action, host, id=webhook.id, events=webhook.events, models=webhook.models)
+    record_change(session, action, host, id=webhook.id, events=webhook.events, models=webhook.models, **more)

@@ -1,11 +1,13 @@
 """The audit task: claim, analyse in the sandbox or reuse, judge, and write the result in one transaction."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 import structlog
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from audit.findings import failed_analysis
 from audit.judgement import judge
@@ -13,9 +15,12 @@ from audit.policy import DEFAULT_POLICY, Policy, PolicyError, parse_policy
 from audit.report import Analysis, FileEntry, Report
 from store import analyses, leases
 from store.audits import get_audit
+from store.blobs import StorageUnavailable
 from store.columns import now
+from store.database import is_outage
 from store.errors import NotFound
 from store.files import files_of
+from store.history import with_history
 from store.leases import MAX_ATTEMPTS, Claim, LeaseLost
 from store.results import load_report, save_result
 from store.tables import Audit, AuditFile
@@ -24,6 +29,9 @@ from workers.broker import WEBHOOKS
 from workers.context import Context
 from workers.events import announce
 from workers.sandbox import Cancelled, OutOfMemory, OutOfTime, Sandbox, SandboxFailed
+
+_OUTAGE_REST_SECONDS = 2
+_Result = TypeVar("_Result")
 
 log = structlog.get_logger()
 
@@ -52,6 +60,10 @@ def _attempt(context: Context, sandbox: Sandbox, claim: Claim) -> None:
     except Cancelled:
         with context.database.write() as session:
             leases.give_back(session, claim)
+    except StorageUnavailable as error:
+        log.warning("The blob storage is unreachable", error=str(error))
+        with context.database.write() as session:
+            leases.give_back(session, claim, rest_seconds=_OUTAGE_REST_SECONDS)
     except (LeaseLost, NotFound):
         raise LeaseLost from None
     except (SandboxFailed, PolicyError) as error:
@@ -97,15 +109,31 @@ def _audit(context: Context, sandbox: Sandbox, claim: Claim, cancelled: Callable
         known = None if stored is None else analyses.load_analysis(session, stored)
 
     analysis, reusable = (known, True) if known else _analyse(context, sandbox, audit, files, cancelled)
-    report = _judge(context, audit.id, analysis)
+    report = _outlasting_outage(lambda: _judge(context, claim.audit_id, analysis), cancelled)
     rows = stored or analyses.pack_analysis(analysis, key if reusable else None)
 
-    with context.database.write() as session:
-        audit = leases.end(session, claim)
-        analysis_id = rows if isinstance(rows, int) else analyses.save_analysis(session, rows)
-        save_result(session, audit, report, analysis_id, reused=stored is not None)
-        endpoints = announce(session, context.settings, audit, report["findings"])
-    _spread_ending(context, audit, endpoints)
+    def commit() -> tuple[Audit, int]:
+        with context.database.write() as session:
+            audit = leases.end(session, claim)
+            analysis_id = rows if isinstance(rows, int) else analyses.save_analysis(session, rows)
+            save_result(session, audit, report, analysis_id, reused=stored is not None)
+            return audit, announce(session, context.settings, audit, report["findings"])
+
+    _spread_ending(context, *_outlasting_outage(commit, cancelled))
+
+
+def _outlasting_outage(transaction: Callable[[], _Result], cancelled: Callable[[], bool]) -> _Result:
+    """An analysis may have taken half an hour, so it waits for a database that is restarting."""
+    while True:
+        try:
+            return transaction()
+        except DBAPIError as error:
+            if not is_outage(error):
+                raise
+            log.warning("The result waits for the database", error=str(error.orig))
+        if cancelled():
+            raise Cancelled
+        time.sleep(_OUTAGE_REST_SECONDS)
 
 
 def _analyse(
@@ -141,6 +169,7 @@ def _judge(context: Context, audit_id: int, analysis: Analysis) -> Report:
         waivers = waivers_for(session, audit.model_id)
         before = session.get(Audit, audit.baseline_id) if audit.baseline_id else None
         baseline = load_report(session, before) if before and before.analysis_id else None
+        analysis = with_history(session, audit, analysis)
     return judge(
         analysis,
         _policy(audit),

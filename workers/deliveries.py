@@ -11,12 +11,13 @@ from standardwebhooks import Webhook as Signer
 
 from store import deliveries
 from store.columns import now
-from store.deliveries import DeliveryClaim
+from store.deliveries import PING, DeliveryClaim
 from store.tables import DeliveryAttempt
 from store.webhooks import signing_secrets
 from workers.addresses import AddressRefused
 from workers.context import Context
 from workers.posting import post
+from workers.slack import slack_body
 
 TIMEOUT_SECONDS = 15
 _LEASE_SECONDS = TIMEOUT_SECONDS + 5
@@ -38,9 +39,11 @@ def deliver_next(context: Context) -> bool:
         return False
     attempt, retry_after = _send(context, claim)
     delivered = attempt.status_code is not None and 200 <= attempt.status_code < 300
-    retry_at = None if delivered else next_try(claim.delivery.failures, retry_after, now())
+    final = delivered or claim.delivery.event == PING
+    retry_at = None if final else next_try(claim.delivery.failures, retry_after, now())
     with context.database.write() as session:
         deliveries.record_attempt(session, claim, attempt, delivered=delivered, retry_at=retry_at)
+    context.ended.ring()
     log.info(
         "Webhook delivered" if delivered else "Webhook not delivered",
         webhook_id=claim.webhook.id,
@@ -75,6 +78,8 @@ def _asked_delay(retry_after: str, failed_at: datetime) -> timedelta | None:
 def _send(context: Context, claim: DeliveryClaim) -> tuple[DeliveryAttempt, str | None]:
     """The attempt, and the reply's `Retry-After`."""
     body, message_id = claim.delivery.body, claim.delivery.message_id
+    if claim.webhook.format == "slack":
+        body = slack_body(body)
     attempt, started = DeliveryAttempt(started_at=now()), time.monotonic()
     signatures = (
         Signer(secret).sign(message_id, attempt.started_at, body) for secret in signing_secrets(claim.webhook)

@@ -9,11 +9,11 @@ from audit.judgement import has_invalid_size
 from audit.report import Finding
 from store.audits import previous_verdict
 from store.columns import now
-from store.deliveries import add_delivery
+from store.deliveries import PING, add_delivery
 from store.settings import Settings
 from store.shared_values import public_url
-from store.tables import Audit, Event
-from store.webhooks import webhooks_for_model
+from store.tables import Audit, Delivery, Event, Webhook
+from store.webhooks import require_enabled, webhooks_for_model
 
 MAX_BODY_BYTES = 20_000
 MAX_FINDINGS = 10
@@ -40,6 +40,7 @@ def announce(session: Session, settings: Settings, audit: Audit, findings: Seque
         "branch": audit.branch,
         "ci_url": audit.ci_url,
         "pull_request": audit.pull_request,
+        "rerun_of_id": audit.rerun_of_id,
         "error": audit.error,
     }
     told = set()
@@ -50,6 +51,15 @@ def announce(session: Session, settings: Settings, audit: Audit, findings: Seque
                 add_delivery(session, webhook, event, body, audit.id)
                 told.add(webhook.id)
     return len(told)
+
+
+def ping(session: Session, settings: Settings, webhook: Webhook) -> Delivery:
+    """A test event, which is sent once. Nudge the queue after the commit."""
+    require_enabled(webhook)
+    body = event_body(PING, {"webhook_id": webhook.id, "url": public_url(session, settings)}, [])
+    delivery = add_delivery(session, webhook, PING, body, None)
+    session.flush()
+    return delivery
 
 
 def event_body(event: str, data: Mapping[str, object], findings: Sequence[Finding]) -> str:

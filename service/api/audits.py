@@ -1,9 +1,9 @@
 """Audits: one, or a filtered list."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from apiflask import APIBlueprint
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from audit.report import Finding, Verdict
 from service.api.schemas import Audit, AuditPage, PageQuery, Time, WaitQuery
@@ -31,9 +31,11 @@ class HistoryQuery(PageQuery):
     format: str | None = None
     commit: str | None = None
     rule: str | None = Field(None, description="Has a finding of this rule, waived or not.")
-    op: str | None = Field(None, description="Uses this operator, in a subgraph too.")
+    op: str | None = Field(None, description="Uses this operator, in a subgraph or function too.")
     dtype: str | None = Field(None, description="Has a tensor of this type.")
-    sha256: str | None = Field(None, description="Has a file with this hash.")
+    sha256: Annotated[str, AfterValidator(str.lower)] | None = Field(
+        None, description="Has a file with this hash."
+    )
     since: Time | None = Field(None, description="Was uploaded at this time or later.")
 
 

@@ -7,9 +7,9 @@ from apiflask import APIBlueprint
 from pydantic import Field
 
 from service.api.audits import HistoryQuery, search
-from service.api.schemas import Audit, AuditPage, Output, PageOf, PageQuery
+from service.api.schemas import Audit, AuditId, AuditPage, Input, Label, Output, PageOf, PageQuery
 from service.auth import requires
-from service.state import reading
+from service.state import reading, writing
 from store import models, tables
 
 blueprint = APIBlueprint("models", __name__, tag="Models")
@@ -41,6 +41,13 @@ class ModelPage(PageOf[Model]):
     pass
 
 
+class ModelEdit(Input):
+    """A field that is left out stays as it is. Null unsets it."""
+
+    default_branch: Label | None = None
+    pinned_audit_id: AuditId | None = Field(None, description="The baseline of later uploads.")
+
+
 @blueprint.get("/models")
 @requires("read")
 @blueprint.input(PageQuery, location="query", arg_name="query")
@@ -58,6 +65,20 @@ def list_models(query: PageQuery) -> ModelPage:
 def get_model(name: str) -> Model:
     """Get a model"""
     with reading() as session:
+        return Model.of(models.get_model(session, name))
+
+
+@blueprint.patch("/models/<name>")
+@requires("admin")
+@blueprint.input(ModelEdit, arg_name="body")
+@blueprint.output(Model)
+def edit_model(name: str, body: ModelEdit) -> Model:
+    """Pin a baseline, or set the default branch"""
+    with writing() as session:
+        if "pinned_audit_id" in body.model_fields_set:
+            models.pin_baseline(session, name, body.pinned_audit_id)
+        if "default_branch" in body.model_fields_set:
+            models.set_default_branch(session, name, body.default_branch)
         return Model.of(models.get_model(session, name))
 
 

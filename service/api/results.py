@@ -1,12 +1,17 @@
 """The parts of an audit's result: findings, tensors and graphs."""
 
+from typing import Literal
+
 from apiflask import APIBlueprint
 from flask import Response, jsonify
 from pydantic import Field, RootModel
 
+from audit.exports.table import csv_lines
 from audit.report import Finding, GraphView, Severity, TensorEntry
-from service.api.schemas import Input, PageOf, PageQuery
+from service.api.reports import export
+from service.api.schemas import Input, PageOf, PageQuery, replying_with
 from service.auth import requires
+from service.openapi import documented_as
 from service.state import reading
 from store import analyses, results
 from store.audits import get_audit
@@ -33,6 +38,10 @@ class FindingQuery(PageQuery):
     severity: Severity | None = None
 
 
+class TensorQuery(PageQuery):
+    format: Literal["json", "csv"] = Field("json", description="`csv` is the whole table, unpaged.")
+
+
 class GraphQuery(Input):
     view: GraphKind = Field("stored", description="`runtime` is the graph after load-time rewrites.")
 
@@ -52,13 +61,18 @@ def list_findings(audit_id: int, query: FindingQuery) -> Response:
 
 @blueprint.get("/audits/<int:audit_id>/tensors")
 @requires("read")
-@blueprint.input(PageQuery, location="query", arg_name="query")
+@documented_as(replying_with("text/csv", json="TensorPage"))
+@blueprint.input(TensorQuery, location="query", arg_name="query")
 @blueprint.output(TensorPage)
 @blueprint.doc(responses={409: "The audit has no result"})
-def list_tensors(audit_id: int, query: PageQuery) -> Response:
+def list_tensors(audit_id: int, query: TensorQuery) -> Response:
     """List the tensors, in the report's order"""
     with reading() as session:
-        analysis_id = results.analysis_id_of(get_audit(session, audit_id))
+        audit = get_audit(session, audit_id)
+        analysis_id = results.analysis_id_of(audit)
+        if query.format == "csv":
+            table = "".join(csv_lines(analyses.all_tensors(session, analysis_id)))
+            return export(audit, table, "text/csv", "-tensors.csv", "attachment")
         page = analyses.list_tensors(session, analysis_id, query.window)
     return jsonify(items=page.items, next=page.next)
 

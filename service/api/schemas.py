@@ -1,7 +1,7 @@
 """The parts of requests and replies that several resources share."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Generic, Self, TypeVar
+from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -28,6 +28,21 @@ def _one_line(text: str) -> str:
 
 Time = Annotated[datetime, AfterValidator(_in_utc)]
 Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_one_line)]
+AuditId = Annotated[int, Field(ge=1, lt=10**18)]
+SHA256_PATTERN = r"^[0-9a-fA-F]{64}$"
+
+
+def body_of(media_type: str) -> dict[str, Any]:
+    """For `documented_as`: the request's body is not JSON."""
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": {"type": "string"}}}}}
+
+
+def replying_with(*media_types: str, json: str | None = None) -> dict[str, Any]:
+    """For `documented_as`: the forms of a reply. `json` names the schema of the JSON one, if there is one."""
+    content: dict[str, Any] = {media_type: {} for media_type in media_types}
+    if json:
+        content = {"application/json": {"schema": {"$ref": f"#/components/schemas/{json}"}}} | content
+    return {"responses": {"200": {"description": "Successful response", "content": content}}}
 
 
 class Input(BaseModel):
@@ -57,7 +72,7 @@ class PageOf(Output, Generic[Item]):
 
 
 class WaitQuery(Input):
-    wait: float = Field(0, ge=0, allow_inf_nan=False, description="Seconds to wait for the audit to end.")
+    wait: float = Field(0, ge=0, allow_inf_nan=False, description="Seconds to wait for it to end.")
 
 
 class Counts(Output):
@@ -89,6 +104,7 @@ class Audit(Output):
     ci_url: str | None
     pull_request: bool
     baseline_id: int | None
+    rerun_of_id: int | None = Field(description="The audit of the upload whose files this one used.")
     policy_source: str | None = Field(description="`default`, `stored` or `uploaded`, once it is judged.")
     analysis_reused: bool | None
     attempts: int

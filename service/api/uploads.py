@@ -1,31 +1,39 @@
-"""POST /audits: takes a model's files and queues their audit."""
+"""Queues audits: of files that come with the request, of blobs sent before it, or of an earlier upload."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 from apiflask import APIBlueprint
 from flask import request, url_for
 from pydantic import Field, ValidationError
+from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 
 from audit.inputs import parse_input_shapes
-from audit.policy import PolicyError, parse_policy
+from parsers.discovery import listed
+from parsers.limits import MAX_FILES
 from service.api.audits import AuditDetail, detail_after_wait
-from service.api.schemas import Input, Label, WaitQuery
+from service.api.contents import require_contents
+from service.api.schemas import SHA256_PATTERN, Input, Label, WaitQuery
 from service.auth import requires
-from service.bodies import receive_multipart, upload_path
+from service.bodies import body_chunks, receive_multipart, upload_path
 from service.openapi import documented_as
 from service.problems import invalid
 from service.state import caller, context, reading, writing
 from store import files, visibility
+from store.audits import get_audit
 from store.errors import Invalid
+from store.models import policy_text
 from store.names import ModelName
 from store.scratch import scratch_folder
-from store.submissions import Content, Submission, submit
+from store.submissions import Content, Submission, rerun_of, submit
 from workers.broker import AUDITS
 
 blueprint = APIBlueprint("uploads", __name__, tag="Audits")
 
 _MAX_KEY_LENGTH = 255
+_MAX_LISTING_BYTES = 2**24
 AuditReply = tuple[AuditDetail, int, dict[str, str]]
 
 
@@ -41,8 +49,34 @@ class UploadFields(Input):
     pull_request: bool = Field(False, description="The audit of a pull request never becomes the baseline.")
 
 
-def _operation() -> dict[str, Any]:
-    form = UploadFields.model_json_schema()
+class ListedFile(Input):
+    path: str
+    sha256: str = Field(pattern=SHA256_PATTERN)
+
+
+class Listing(UploadFields):
+    files: list[ListedFile] = Field(min_length=1, max_length=MAX_FILES, description="Blobs sent before.")
+
+
+_QUEUES_AN_AUDIT = {
+    "parameters": [
+        {
+            "name": "Idempotency-Key",
+            "in": "header",
+            "schema": {"type": "string", "maxLength": _MAX_KEY_LENGTH},
+        }
+    ],
+    "responses": {
+        "200": {
+            "description": "It ended within `wait`",
+            "content": {"application/json": {"schema": {"$ref": "#/components/schemas/AuditDetail"}}},
+        }
+    },
+}
+
+
+def _bodies() -> dict[str, Any]:
+    form, listing = UploadFields.model_json_schema(), Listing.model_json_schema()
     form["properties"]["file"] = {
         "type": "array",
         "minItems": 1,
@@ -50,34 +84,79 @@ def _operation() -> dict[str, Any]:
         "description": "A file's name may hold folders.",
     }
     form["required"].append("file")
-    key = {
-        "name": "Idempotency-Key",
-        "in": "header",
-        "schema": {"type": "string", "maxLength": _MAX_KEY_LENGTH},
-    }
-    ended = {"application/json": {"schema": {"$ref": "#/components/schemas/AuditDetail"}}}
-    return {
-        "parameters": [key],
-        "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": form}}},
-        "responses": {"200": {"description": "It ended within `wait`", "content": ended}},
-    }
+    listing["properties"]["files"]["items"] = listing.pop("$defs")["ListedFile"]
+    content = {"multipart/form-data": {"schema": form}, "application/json": {"schema": listing}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 @blueprint.post("/audits")
 @requires("upload")
-@documented_as(_operation())
+@documented_as(_QUEUES_AN_AUDIT | _bodies())
 @blueprint.input(WaitQuery, location="query", arg_name="query")
 @blueprint.output(AuditDetail, status_code=202, description="It is stored, and will be audited")
 @blueprint.doc(responses={413: "The upload is too large"})
 def upload(query: WaitQuery) -> AuditReply:
     """Upload a model"""
     key = _idempotency_key()
+    return queue_audit(_from_listing(key) if request.is_json else _from_form(key), query.wait)
+
+
+@blueprint.post("/audits/<int:audit_id>/rerun")
+@requires("upload")
+@documented_as(_QUEUES_AN_AUDIT)
+@blueprint.input(WaitQuery, location="query", arg_name="query")
+@blueprint.output(AuditDetail, status_code=202, description="It will be audited")
+@blueprint.doc(responses={410: "Retention has removed the files"})
+def rerun(audit_id: int, query: WaitQuery) -> AuditReply:
+    """Audit the same files again, with today's rules, policy and waivers"""
+    return queue_rerun(audit_id, query.wait)
+
+
+def queue_rerun(audit_id: int, wait: float) -> AuditReply:
+    with reading() as session:
+        submission = rerun_of(session, get_audit(session, audit_id))
+    hashes = {content.sha256 for content in submission.files.values()}
+    files.reserve(context().database, context().blobs, hashes, caller())
+    require_contents(audit_id)
+    return queue_audit(replace(submission, idempotency_key=_idempotency_key()), wait)
+
+
+def _from_form(key: str | None) -> Submission:
     with scratch_folder(context().blobs.staging) as folder:
         parts = receive_multipart(folder, context().settings.max_upload_bytes, UploadFields.model_fields)
         contents = {path: Content(blob.sha256, blob.bytes) for path, blob in parts.files.items()}
         submission = to_submission(_form_fields(parts.fields), contents, key)
         files.keep(context().database, context().blobs, parts.files.values(), caller())
-    return queue_audit(submission, query.wait)
+    return submission
+
+
+def _from_listing(key: str | None) -> Submission:
+    try:
+        sent = json.loads(b"".join(body_chunks(_MAX_LISTING_BYTES)))
+        # As in a form, an empty field counts as absent.
+        given = {k: v for k, v in sent.items() if v not in ("", None)} if isinstance(sent, dict) else sent
+        listing = Listing.model_validate_json(json.dumps(given))
+    except ValidationError as error:
+        raise invalid(error) from None
+    except (ValueError, RecursionError):
+        raise BadRequest("The body is not valid JSON.") from None
+    with reading() as session:
+        visibility.require_model_name(session, listing.model)
+    return to_submission(listing, _listed_contents(listing.files), key)
+
+
+def _listed_contents(listing: Sequence[ListedFile]) -> dict[str, Content]:
+    hashes: dict[str, str] = {}
+    for file in listing:
+        if (path := upload_path(file.path, "files")) in hashes:
+            raise Invalid("files", f"Two files are named {path}. Put their folders in their names.")
+        hashes[path] = file.sha256.lower()
+    sizes = files.reserve(context().database, context().blobs, set(hashes.values()), caller())
+    if absent := [path for path, sha256 in hashes.items() if sha256 not in sizes]:
+        raise Invalid("files", f"The server lacks {listed(absent)}. Send each with PUT /blobs/SHA256 first.")
+    if sum(sizes[sha256] for sha256 in hashes.values()) > (limit := context().settings.max_upload_bytes):
+        raise RequestEntityTooLarge(f"The upload is larger than the limit of {limit:,} bytes.")
+    return {path: Content(sha256, sizes[sha256]) for path, sha256 in hashes.items()}
 
 
 def to_submission(fields: UploadFields, contents: Mapping[str, Content], key: str | None) -> Submission:
@@ -90,12 +169,12 @@ def to_submission(fields: UploadFields, contents: Mapping[str, Content], key: st
         input_shapes = parse_input_shapes(fields.input_shape)
     except ValueError as error:
         raise Invalid("input_shape", str(error)) from None
-    if fields.policy is not None:
-        _policy_text(fields.policy)
     return Submission(
-        **fields.model_dump(exclude={"entry", "input_shape"}),
+        **fields.model_dump(exclude={"entry", "input_shape", "policy", "files"}),
+        policy=None if fields.policy is None else policy_text(fields.policy),
         files=contents,
-        entry=_entry(fields.entry, contents),
+        # Only the sandbox can tell whether an archive holds it.
+        entry=None if fields.entry is None else upload_path(fields.entry, "entry"),
         input_shapes=input_shapes,
         idempotency_key=key,
     )
@@ -117,17 +196,6 @@ def _idempotency_key() -> str | None:
     return key or None
 
 
-def _entry(given: str | None, contents: Mapping[str, Content]) -> str | None:
-    if given is None:
-        return None
-    entry = upload_path(given, "entry")
-    # The path of a file inside an archive starts with the archive's.
-    if not any(entry == path or entry.startswith(f"{path}/") for path in contents):
-        names = ", ".join(sorted(contents)[:10])
-        raise Invalid("entry", f"{entry} is not among the files, which include: {names}.")
-    return entry
-
-
 def _form_fields(sent: Mapping[str, list[bytes]]) -> UploadFields:
     """An empty field counts as absent: that is what an unset variable gives in CI."""
     fields: dict[str, object] = {}
@@ -145,17 +213,9 @@ def _form_fields(sent: Mapping[str, list[bytes]]) -> UploadFields:
         raise invalid(error) from None
 
 
-def _policy_text(sent: bytes | str) -> str:
-    """A policy file comes in whatever encoding its editor chose."""
-    try:
-        return parse_policy(sent, "uploaded").text or ""
-    except PolicyError as error:
-        raise Invalid("policy", str(error).removeprefix("uploaded").lstrip(",: ")) from None
-
-
 def _decode(name: str, value: bytes) -> str:
     if name == "policy":
-        return _policy_text(value)
+        return policy_text(value)
     try:
         return value.decode()
     except UnicodeDecodeError:

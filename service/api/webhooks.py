@@ -2,18 +2,23 @@
 
 from contextlib import suppress
 from datetime import datetime
+from typing import Annotated
 
 from apiflask import APIBlueprint, EmptySchema
 from pydantic import Field, HttpUrl
 
-from service.api.schemas import Input, Output, PageOf, PageQuery
+from service.api.schemas import Input, Output, PageOf, PageQuery, WaitQuery
 from service.auth import requires
 from service.state import context, reading, writing
+from service.waiting import wait_until
 from store import deliveries, visibility, webhooks
 from store.errors import Invalid
 from store.names import NamePatterns
 from store.tables import DeliveryStatus, Event
+from store.webhooks import WebhookFormat
+from workers import events
 from workers.addresses import AddressRefused, permitted, resolve
+from workers.broker import WEBHOOKS
 
 blueprint = APIBlueprint("webhooks", __name__, tag="Webhooks")
 
@@ -22,6 +27,17 @@ class WebhookRequest(Input):
     url: HttpUrl
     events: list[Event] = Field(min_length=1)
     models: NamePatterns | None = Field(None, description="Model names, with `*` and `?`. By default, all.")
+    format: WebhookFormat = Field("standard", description="`slack` is a message for an incoming webhook.")
+
+
+class WebhookEdit(Input):
+    """A field that is left out stays as it is."""
+
+    url: HttpUrl | None = None
+    events: Annotated[list[Event], Field(min_length=1)] | None = None
+    models: NamePatterns | None = Field(None, description="Null stands for all.")
+    format: WebhookFormat | None = None
+    enabled: bool | None = None
 
 
 class Webhook(Output):
@@ -29,9 +45,11 @@ class Webhook(Output):
     url: str
     events: list[Event]
     models: list[str] | None
+    format: WebhookFormat
     created_at: datetime
     disabled_at: datetime | None
     disabled_reason: str | None
+    previous_secret_expires_at: datetime | None = Field(description="When the secret before stops signing.")
 
 
 class NewWebhook(Webhook):
@@ -67,6 +85,10 @@ class DeliveryPage(PageOf[Delivery]):
     pass
 
 
+class DeliveryQuery(PageQuery):
+    status: DeliveryStatus | None = None
+
+
 def checked_url(url: HttpUrl) -> str:
     """Refuses at once what could never be delivered. Each delivery checks the address again."""
     if url.username or url.password:
@@ -91,7 +113,8 @@ def create_webhook(body: WebhookRequest) -> NewWebhook:
         visibility.require_all_models(session)
     url = checked_url(body.url)
     with writing() as session:
-        return NewWebhook.model_validate(webhooks.create_webhook(session, url, body.events, body.models))
+        webhook = webhooks.create_webhook(session, url, body.events, body.models, body.format)
+        return NewWebhook.model_validate(webhook)
 
 
 @blueprint.get("/webhooks")
@@ -113,6 +136,32 @@ def get_webhook(webhook_id: int) -> Webhook:
         return Webhook.model_validate(webhooks.get_webhook(session, webhook_id))
 
 
+@blueprint.patch("/webhooks/<int:webhook_id>")
+@requires("admin")
+@blueprint.input(WebhookEdit, arg_name="body")
+@blueprint.output(Webhook)
+def edit_webhook(webhook_id: int, body: WebhookEdit) -> Webhook:
+    """Edit, disable or enable a webhook"""
+    with reading() as session:
+        webhooks.get_webhook(session, webhook_id)
+    changes = body.model_dump(exclude_none=True)
+    if "models" in body.model_fields_set:
+        changes["models"] = body.models
+    if body.url:
+        changes["url"] = checked_url(body.url)
+    with writing() as session:
+        return Webhook.model_validate(webhooks.edit_webhook(session, webhook_id, changes))
+
+
+@blueprint.post("/webhooks/<int:webhook_id>/rotate-secret")
+@requires("admin")
+@blueprint.output(NewWebhook)
+def rotate_secret(webhook_id: int) -> NewWebhook:
+    """Make a new secret. The old one signs too for a day"""
+    with writing() as session:
+        return NewWebhook.model_validate(webhooks.rotate_secret(session, webhook_id))
+
+
 @blueprint.delete("/webhooks/<int:webhook_id>")
 @requires("admin")
 @blueprint.output(EmptySchema, status_code=204)
@@ -125,10 +174,45 @@ def delete_webhook(webhook_id: int) -> str:
 
 @blueprint.get("/webhooks/<int:webhook_id>/deliveries")
 @requires("admin")
-@blueprint.input(PageQuery, location="query", arg_name="query")
+@blueprint.input(DeliveryQuery, location="query", arg_name="query")
 @blueprint.output(DeliveryPage)
-def list_deliveries(webhook_id: int, query: PageQuery) -> DeliveryPage:
+def list_deliveries(webhook_id: int, query: DeliveryQuery) -> DeliveryPage:
     """List a webhook's deliveries, newest first"""
     with reading() as session:
         webhook = webhooks.get_webhook(session, webhook_id)
-        return DeliveryPage.model_validate(deliveries.list_deliveries(session, webhook, query.window))
+        page = deliveries.list_deliveries(session, webhook, query.window, query.status)
+        return DeliveryPage.model_validate(page)
+
+
+@blueprint.post("/webhooks/<int:webhook_id>/ping")
+@requires("admin")
+@blueprint.input(WaitQuery, location="query", arg_name="query")
+@blueprint.output(Delivery, status_code=202)
+@blueprint.doc(responses={409: "The webhook is disabled"})
+def ping_webhook(webhook_id: int, query: WaitQuery) -> Delivery:
+    """Send a test event"""
+    with writing() as session:
+        delivery = events.ping(
+            session, context().settings, webhooks.get_webhook(session, webhook_id, lock=True)
+        )
+    return _sent(webhook_id, delivery.id, query.wait)
+
+
+@blueprint.post("/webhooks/<int:webhook_id>/deliveries/<int:delivery_id>/redeliver")
+@requires("admin")
+@blueprint.input(WaitQuery, location="query", arg_name="query")
+@blueprint.output(Delivery, status_code=202)
+@blueprint.doc(responses={409: "The webhook is disabled"})
+def redeliver(webhook_id: int, delivery_id: int, query: WaitQuery) -> Delivery:
+    """Send a delivery again"""
+    with writing() as session:
+        deliveries.redeliver(session, webhooks.get_webhook(session, webhook_id, lock=True), delivery_id)
+    return _sent(webhook_id, delivery_id, query.wait)
+
+
+def _sent(webhook_id: int, delivery_id: int, wait: float) -> Delivery:
+    context().broker.nudge(WEBHOOKS)
+    wait_until(lambda session: deliveries.was_tried(session, delivery_id), wait)
+    with reading() as session:
+        webhook = webhooks.get_webhook(session, webhook_id)
+        return Delivery.model_validate(deliveries.get_delivery(session, webhook, delivery_id))

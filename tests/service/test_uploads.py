@@ -88,7 +88,7 @@ def test_content_is_kept_whole_under_its_hash(service):
         (sound(), {"version": ["1", "2"]}, "version"),
         (sound(), {"verison": "1"}, "verison"),
         (sound(), {"ci_url": "javascript:alert(1)"}, "ci_url"),
-        (sound(), {"entry": "other.param"}, "entry"),
+        (sound(), {"entry": "../net.param"}, "entry"),
         (sound(), {"input_shape": "x=big"}, "input_shape"),
         (sound(), {"policy": "max_byte = 1"}, "policy"),
         (sound(), {"file": "net.bin"}, "file"),

@@ -1,22 +1,48 @@
+import signal
+import socket
+from contextlib import closing
 from datetime import timedelta
+from types import SimpleNamespace
+from typing import get_args
+from urllib.parse import urlsplit
 
 import pytest
+from sqlalchemy import select
+from standardwebhooks import WebhookVerificationError
 
 from store.columns import now
-from store.tables import Webhook
-from store.webhooks import new_secret
+from store.leases import MAX_ATTEMPTS
+from store.tables import Change, Delivery, Event, Webhook
 from tests.servers import Receiver, eventually, unique
 from tests.service.uploads import WEIGHT_BYTES, cut, sound
+from tests.store.rows import add_audit
 
 COMPLETED = ["audit.completed"]
+
+
+def log_of(service, webhook, **filters):
+    """Oldest first."""
+    return service.get(f"/webhooks/{webhook['id']}/deliveries", limit=1000, **filters)["items"][::-1]
+
+
+def ping(service, webhook):
+    return service.api.post(f"/webhooks/{webhook['id']}/ping?wait=60")
+
+
+def redeliver(service, webhook, delivery):
+    return service.api.post(f"/webhooks/{webhook['id']}/deliveries/{delivery['id']}/redeliver?wait=60")
+
+
+def edit(service, webhook, **fields):
+    return service.api.patch(f"/webhooks/{webhook['id']}", json=fields)
 
 
 def settled(service, webhook):
     """The deliveries, oldest first, once none is pending."""
 
     def probe():
-        items = service.get(f"/webhooks/{webhook['id']}/deliveries")["items"]
-        return all(item["status"] != "pending" for item in items) and items[::-1]
+        items = log_of(service, webhook)
+        return all(item["status"] != "pending" for item in items) and items
 
     return eventually(probe)
 
@@ -80,32 +106,140 @@ def test_an_endpoint_that_is_gone_is_disabled(service):
     assert service.api.get(f"/webhooks/{webhook['id']}").status_code == 404
 
 
-def test_a_slow_endpoint_holds_up_neither_audits_nor_other_endpoints(service):
-    model = unique()
-    with Receiver() as slow, Receiver() as quick:
+def test_a_slow_or_dead_endpoint_holds_up_neither_audits_nor_other_endpoints(service):
+    model, count = unique(), 2 * 16
+    with Receiver() as slow, Receiver() as quick, socket.socket() as dead:
         slow.answering.clear()
-        stuck, _ = (service.add_webhook(receiver, COMPLETED, models=[model]) for receiver in (slow, quick))
-        for _ in range(20):
+        dead.bind(("127.0.0.1", 0))
+        refusing = SimpleNamespace(url=f"http://127.0.0.1:{dead.getsockname()[1]}/")
+        stuck, lost, _ = (
+            service.add_webhook(end, COMPLETED, models=[model]) for end in (slow, refusing, quick)
+        )
+        for _ in range(200):
+            service.api.post(f"/webhooks/{stuck['id']}/ping").raise_for_status()
+        for _ in range(count):
             service.audit(sound(), model=model)
-        quick.wait_for(20)
-        assert len(slow.wait_for(1)) == 1
-        slow.answering.set()
-        assert len(settled(service, stuck)) == 20
+        assert len({request.event["data"]["version"] for request in quick.wait_for(count)}) == count
+        # All that happened while the slow one had answered nothing, with its own events still unsent.
+        assert {request.event["type"] for request in slow.wait_for(1)} == {"ping"}
+        assert len(log_of(service, stuck, status="pending")) > 190 + count
+        assert "refused" in eventually(lambda: log_of(service, lost)[0]["attempts"])[0]["error"]
+        for webhook in (stuck, lost):
+            service.api.delete(f"/webhooks/{webhook['id']}").raise_for_status()
 
 
-def test_the_previous_secret_signs_too_until_it_expires(service, database):
-    model, previous = unique(), new_secret()
+def test_a_retry_after_a_restart_has_the_same_id_and_a_good_signature(new_service, tmp_path):
+    with Receiver((500, {"Retry-After": "3600"})) as receiver, new_service(tmp_path) as service:
+        webhook = service.add_webhook(receiver, ["weights.invalid_size"])
+        service.audit(cut())
+        eventually(lambda: log_of(service, webhook)[0]["attempts"])
+        service.stop(signal.SIGKILL)
+        with closing(service.database()) as database, database.write() as session:
+            session.scalars(select(Delivery)).one().due_at -= timedelta(hours=1)
+        service.start()
+        (delivery,) = settled(service, webhook)
+    first, second = receiver.received
+    assert first.headers["webhook-id"] == second.headers["webhook-id"] == delivery["message_id"]
+    assert first.verified(webhook["secret"]) == second.verified(webhook["secret"])
+    assert [attempt["status_code"] for attempt in delivery["attempts"]] == [500, 200]
+
+
+def test_after_a_rotation_both_secrets_sign_for_a_day(service, database):
     with Receiver() as receiver:
-        webhook = service.add_webhook(receiver, COMPLETED, models=[model])
-        for hours in (1, -1):
-            with database.write() as session:
-                row = session.get(Webhook, webhook["id"])
-                row.previous_secret, row.previous_secret_expires_at = previous, now() + timedelta(hours=hours)
-            service.audit(sound(), model=model)
-            settled(service, webhook)
+        old = service.add_webhook(receiver, COMPLETED, models=[unique()])
+        new = service.api.post(f"/webhooks/{old['id']}/rotate-secret").json()
+        ping(service, old)
+        with database.write() as session:
+            row = session.get(Webhook, old["id"])
+            assert timedelta(hours=23) < row.previous_secret_expires_at - now() <= timedelta(days=1)
+            row.previous_secret_expires_at -= timedelta(days=1)
+        ping(service, old)
     during, after = receiver.received
-    assert during.verified(previous) == during.verified(webhook["secret"])
-    assert len(after.headers["webhook-signature"].split()) == 1
+    assert during.verified(old["secret"]) == during.verified(new["secret"])
+    assert after.verified(new["secret"])["type"] == "ping"
+    with pytest.raises(WebhookVerificationError):
+        after.verified(old["secret"])
+
+
+def test_a_ping_is_sent_once_and_can_be_redelivered(service):
+    with Receiver(503) as receiver:
+        webhook, other = (service.add_webhook(receiver, COMPLETED, models=[unique()]) for _ in range(2))
+        failed = ping(service, webhook).json()
+        again = redeliver(service, webhook, failed).json()
+    assert (failed["status"], failed["due_at"], again["status"]) == ("failed", None, "delivered")
+    assert [(a["status_code"], a["reply"]) for a in again["attempts"]] == [(503, "noted"), (200, "noted")]
+    assert {request.headers["webhook-id"] for request in receiver.received} == {failed["message_id"]}
+    assert redeliver(service, other, failed).status_code == 404
+
+
+def test_a_disabled_webhook_is_moved_enabled_and_sent_what_it_missed(service, database):
+    model = unique()
+    with Receiver(410) as gone, Receiver() as moved:
+        webhook = service.add_webhook(gone, COMPLETED, models=[model])
+        audit = service.audit(cut(), model=model)
+        (missed,) = settled(service, webhook)
+        assert ping(service, webhook).status_code == redeliver(service, webhook, missed).status_code == 409
+        edited = edit(service, webhook, url=moved.url, events=["gate.recovered"], enabled=True).json()
+        assert (edited["disabled_at"], edited["models"]) == (None, [model])
+        assert redeliver(service, webhook, missed).json()["status"] == "delivered"
+        service.audit(sound(), model=model)
+        settled(service, webhook)
+    assert [request.event["type"] for request in moved.received] == ["audit.completed", "gate.recovered"]
+    assert moved.received[0].verified(webhook["secret"])["data"]["audit_id"] == audit["id"]
+    edited = edit(service, webhook, models=None, enabled=False).json()
+    assert (edited["models"], bool(edited["disabled_at"]), "secret" in edited) == (None, True, False)
+    assert edit(service, webhook, url="http://user:password@127.0.0.1/").status_code == 422
+    with database.read() as session:
+        changes = select(Change.action).filter_by(subject=urlsplit(moved.url).netloc).order_by(Change.id)
+        actions = [action.removeprefix("webhook.") for action in session.scalars(changes)]
+    assert actions == ["edited", "enabled", "redelivered", "edited", "disabled"]
+
+
+def test_a_slack_message_keeps_users_text_as_text(service):
+    model, name = unique(), "`<!channel>&<http://a|b>"
+    with Receiver() as receiver:
+        webhook = service.add_webhook(receiver, ["gate.failed"], models=[f"{model[:-1]}?"], format="slack")
+        audit = service.audit(cut(layer=name), model=model, version=name, branch=name)
+        settled(service, webhook)
+        ping(service, webhook)
+    failed, pinged = (request.verified(webhook["secret"])["text"] for request in receiver.received)
+    headline, finding, link = failed.split("\n")
+    escaped = "'&lt;!channel&gt;&amp;&lt;http://a|b&gt;"
+    assert headline == f"*Gate failed*: `{model}@{escaped}` on `{escaped}`"
+    assert finding.startswith("• error weights.size-mismatch `net.bin")
+    assert (escaped in finding, finding.count("`"), "<" in finding) == (True, 2, False)
+    assert (link, "Weighbridge" in pinged) == (f"<{audit['url']}|Open the audit>", True)
+
+
+def test_an_audit_that_the_service_cannot_finish_is_announced(service, database):
+    model = service.audit(sound())["model"]
+    with Receiver() as plain, Receiver() as chat:
+        webhook = service.add_webhook(plain, list(get_args(Event)), models=[model])
+        service.add_webhook(chat, ["audit.errored"], models=[model], format="slack")
+        with database.write() as session:
+            abandoned = add_audit(session, model)
+            abandoned.status, abandoned.attempts = "running", MAX_ATTEMPTS
+        settled(service, webhook)
+        assert "`Its worker stopped responding.`" in chat.wait_for(1)[0].event["text"]
+    (event,) = (request.event for request in plain.received)
+    assert (event["type"], event["data"]["audit_id"], event["data"]["verdict"]) == (
+        "audit.errored",
+        abandoned.id,
+        None,
+    )
+
+
+def test_only_an_administrator_of_all_models_manages_webhooks(service):
+    with Receiver() as receiver:
+        webhook = service.add_webhook(receiver, COMPLETED, models=[unique()])
+        route, delivery = f"/webhooks/{webhook['id']}", ping(service, webhook).json()
+        for client in (service.client_with("upload"), service.client_with("admin", models=["*"])):
+            actions = ("ping", "rotate-secret", f"deliveries/{delivery['id']}/redeliver")
+            replies = [
+                client.patch(route, json={}),
+                *(client.post(f"{route}/{action}") for action in actions),
+            ]
+            assert {reply.status_code for reply in replies} == {403}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,11 @@
-"""Small ncnn models to upload."""
+"""Small models to upload, most of them ncnn."""
 
+import io
 import struct
+import zipfile
+
+import numpy as np
+import safetensors.numpy
 
 WEIGHT_BYTES = 4 + 4 * 32
 """Of the default model's one weight: a tag, and 32 float32 values."""
@@ -15,3 +20,33 @@ def sound(outputs=4, layer="dense", start=1):
 def cut(**options):
     files = sound(**options)
     return files | {"net.bin": files["net.bin"][:100]}
+
+
+def halved(**options):
+    """The same model, with its weight stored as float16."""
+    files = sound(**options)
+    values = struct.unpack_from(f"<{len(files['net.bin']) // 4 - 1}f", files["net.bin"], 4)
+    return files | {"net.bin": struct.pack(f"<I{len(values)}e", 0x01306B47, *values)}
+
+
+def renamed(**options):
+    """The same model, with its input called `image`."""
+    files = sound(**options)
+    return files | {"net.param": files["net.param"].replace(b" x ", b" image ")}
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path, data in files.items():
+            archive.writestr(path, data)
+    return buffer.getvalue()
+
+
+def tensors(**arrays):
+    return {"model.safetensors": safetensors.numpy.save(arrays)}
+
+
+def noise(seed, count=64):
+    """Values that only a test with the same seed has."""
+    return np.random.default_rng(list(seed.encode())).normal(size=count).astype(np.float32)

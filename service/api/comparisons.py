@@ -1,0 +1,80 @@
+"""An audit beside others: its diff, and the models that share its tensors."""
+
+from apiflask import APIBlueprint
+from flask import Response, jsonify, url_for
+from pydantic import Field, RootModel
+
+from audit.diff import Diff, diff
+from service.api.schemas import Audit, AuditId, Input, Output, PageOf
+from service.auth import requires
+from service.state import reading
+from store.audits import compared_with, get_audit
+from store.errors import NotFound
+from store.related import find_related
+from store.results import load_report
+
+blueprint = APIBlueprint("comparisons", __name__, tag="Results")
+
+
+class DiffDocument(RootModel[Diff]):
+    pass
+
+
+class DiffQuery(Input):
+    against: AuditId | None = Field(None, description="By default the baseline, else the audit before.")
+
+
+class RelatedQuery(Input):
+    limit: int = Field(20, ge=1, le=100)
+
+
+class Relative(Output):
+    model: str
+    audit: Audit = Field(description="That of the model which shares most.")
+    tensors: int = Field(description="How many are shared. Equal copies count once.")
+    bytes: int
+    share: float = Field(description="Of this audit's weight elements, from 0 to 1.")
+
+
+class RelativePage(PageOf[Relative]):
+    pass
+
+
+@blueprint.get("/audits/<int:audit_id>/diff")
+@requires("read")
+@blueprint.input(DiffQuery, location="query", arg_name="query")
+@blueprint.output(DiffDocument)
+@blueprint.doc(responses={409: "One of the audits has no result"})
+def get_diff(audit_id: int, query: DiffQuery) -> Response:
+    """Compare the audit with another, which Content-Location names"""
+    with reading() as session:
+        audit = get_audit(session, audit_id)
+        after = load_report(session, audit)
+        other = compared_with(session, audit) if query.against is None else get_audit(session, query.against)
+        if other is None:
+            raise NotFound(f"Audit {audit_id} is its model's first. Name another with ?against=ID.")
+        before = load_report(session, other)
+    response = jsonify(diff(before, after))
+    response.content_location = url_for(".get_diff", audit_id=audit_id, against=other.id)
+    return response
+
+
+@blueprint.get("/audits/<int:audit_id>/related")
+@requires("read")
+@blueprint.input(RelatedQuery, location="query", arg_name="query")
+@blueprint.output(RelativePage)
+@blueprint.doc(responses={409: "The audit has no result"})
+def list_related(audit_id: int, query: RelatedQuery) -> RelativePage:
+    """List other models that share tensors, the closest first"""
+    with reading() as session:
+        items = [
+            Relative(
+                model=found.audit.model.name,
+                audit=Audit.of(found.audit),
+                tensors=found.tensors,
+                bytes=found.bytes,
+                share=found.share,
+            )
+            for found in find_related(session, get_audit(session, audit_id), query.limit)
+        ]
+    return RelativePage(items=items, next=None)

@@ -1,0 +1,137 @@
+"""What an audit's stored files hold: the files themselves, and a tensor's values."""
+
+import base64
+import posixpath
+from typing import Any
+
+from apiflask import APIBlueprint, HTTPError
+from flask import Response, jsonify, request
+from pydantic import Field
+from werkzeug.exceptions import Gone, HTTPException
+from werkzeug.utils import send_file
+from werkzeug.wrappers import Response as BaseResponse
+from werkzeug.wsgi import FileWrapper
+
+from service.api.schemas import Input, Output, PageOf, replying_with
+from service.auth import requires
+from service.bodies import CHUNK_BYTES
+from service.openapi import documented_as
+from service.state import context, reading, writing
+from service.waiting import wait_until
+from store import files, reads
+from store.audits import get_audit
+from store.errors import NotFound
+from store.tables import AuditFile, TensorRead
+from workers.broker import READS
+
+blueprint = APIBlueprint("contents", __name__, tag="Results")
+
+MAX_VALUES = 10_000
+_READ_SECONDS = 25
+_GONE = {410: "Retention has removed the files"}
+
+
+class StoredFile(Output):
+    path: str
+    bytes: int
+    sha256: str
+
+
+class FilePage(PageOf[StoredFile]):
+    pass
+
+
+class ValuesQuery(Input):
+    name: str
+    limit: int = Field(100, ge=1, le=MAX_VALUES)
+
+
+class TensorValues(Output):
+    name: str
+    dtype: str
+    shape: list[int]
+    count: int
+    values: list[Any] | None = Field(
+        description="Flat and row-major; null if there are none to read. NaN and the infinities are the "
+        "strings `nan`, `inf` and `-inf`. A complex number is a pair."
+    )
+
+
+def require_contents(audit_id: int) -> None:
+    with reading() as session:
+        stored = files.files_of(session, audit_id)
+    for file in stored:
+        if not context().blobs.exists(file.sha256):
+            raise _gone(file)
+
+
+def _gone(file: AuditFile) -> Gone:
+    return Gone(f"The file {file.path} of audit {file.audit_id} is no longer stored. Upload it again.")
+
+
+@blueprint.get("/audits/<int:audit_id>/files")
+@requires("read")
+@blueprint.output(FilePage)
+def list_files(audit_id: int) -> FilePage:
+    """List all the files that were uploaded, by path"""
+    with reading() as session:
+        stored = files.files_of(session, get_audit(session, audit_id).id)
+    return FilePage(items=[StoredFile.model_validate(file) for file in stored], next=None)
+
+
+@blueprint.get("/audits/<int:audit_id>/files/<path:path>")
+@requires("read")
+@documented_as(replying_with("application/octet-stream"))
+@blueprint.doc(responses={206: "The range that was asked for", 304: "Not modified", **_GONE})
+def get_file(audit_id: int, path: str) -> BaseResponse:
+    """Download the very file that was audited"""
+    with reading() as session:
+        file = files.get_file(session, get_audit(session, audit_id).id, path)
+    try:
+        stream = context().blobs.open(file.sha256)
+    except FileNotFoundError:
+        raise _gone(file) from None
+    # gunicorn's own wrapper cannot seek, so a range would be reached by reading up to it.
+    environ = request.environ | {"wsgi.file_wrapper": lambda source, _size: FileWrapper(source, CHUNK_BYTES)}
+    response = send_file(
+        stream,
+        environ,
+        mimetype="application/octet-stream",
+        as_attachment=True,
+        download_name=posixpath.basename(file.path),
+        conditional=False,
+        etag=file.sha256,
+    )
+    response.content_length = file.bytes
+    response.headers["Cache-Control"] = "private, no-cache"
+    response.headers["Repr-Digest"] = f"sha-256=:{base64.b64encode(bytes.fromhex(file.sha256)).decode()}:"
+    try:
+        return response.make_conditional(environ, accept_ranges=True, complete_length=file.bytes)
+    except HTTPException:
+        stream.close()
+        raise
+
+
+@blueprint.get("/audits/<int:audit_id>/tensors/values")
+@requires("read")
+@blueprint.input(ValuesQuery, location="query", arg_name="query")
+@blueprint.output(TensorValues)
+@blueprint.doc(responses={409: "The audit has no result", **_GONE, 503: "No worker has read them yet"})
+def get_values(audit_id: int, query: ValuesQuery) -> Response:
+    """Get the first values of a tensor"""
+    with reading() as session:
+        reads.require_tensor(session, get_audit(session, audit_id), query.name)
+    require_contents(audit_id)
+    with writing() as session:
+        asked = reads.ask(session, audit_id, query.name, query.limit)
+    if asked.status == "queued":
+        context().broker.nudge(READS)
+    wait_until(lambda session: reads.has_ended(session, asked.id), _READ_SECONDS)
+    with reading() as session:
+        read = session.get(TensorRead, asked.id) or asked
+    if read.status != "done":
+        reason = read.error or "No worker has read them yet. Ask again."
+        raise HTTPError(503, f"The values are not at hand. {reason}", headers={"Retry-After": "2"})
+    if read.answer is None:
+        raise NotFound(f"Today's parser finds no tensor named {query.name}. Rerun the audit.")
+    return jsonify(read.answer)

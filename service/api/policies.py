@@ -1,0 +1,137 @@
+"""A model's stored policy, and its waivers."""
+
+from datetime import date, datetime
+from typing import Annotated, Self
+
+from apiflask import APIBlueprint, EmptySchema
+from flask import Response, request
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+from werkzeug.exceptions import UnsupportedMediaType
+
+from audit import policy
+from service.api.schemas import Input, Output, PageOf, PageQuery, body_of, replying_with
+from service.auth import requires
+from service.openapi import documented_as
+from service.state import reading, writing
+from store import models, tables, waivers
+from store.errors import Invalid, NotFound
+from store.names import ModelName
+
+blueprint = APIBlueprint("policies", __name__, tag="Models")
+
+_TOML = "application/toml"
+_NAME: TypeAdapter[str] = TypeAdapter(ModelName)
+
+
+def _spelt_out(value: object) -> object:
+    """pydantic would read a number as seconds since 1970."""
+    if not isinstance(value, str):
+        raise ValueError("Give a date such as 2027-06-30")
+    return date.fromisoformat(value)
+
+
+class WaiverRequest(Input):
+    rule: str = Field(max_length=100)
+    subject: str | None = Field(
+        None, max_length=1000, description="A node, tensor or file, with `*` and `?`. By default, any."
+    )
+    reason: str = Field(min_length=1, max_length=1000)
+    until: Annotated[date, BeforeValidator(_spelt_out)] | None = Field(
+        None, description="The last day, in UTC, on which it holds."
+    )
+
+
+class Waiver(Output):
+    id: int
+    rule: str
+    subject: str | None
+    reason: str
+    until: date | None
+    status: waivers.WaiverStatus
+    created_by: str
+    created_at: datetime
+    revoked_at: datetime | None
+
+    @classmethod
+    def of(cls, row: tables.StoredWaiver) -> Self:
+        fields = {name: getattr(row, name) for name in cls.model_fields if name != "status"}
+        return cls(**fields, status=waivers.status_of(row))
+
+
+class WaiverPage(PageOf[Waiver]):
+    pass
+
+
+@blueprint.get("/models/<name>/policy")
+@requires("read")
+@documented_as(replying_with(_TOML))
+def get_policy(name: str) -> Response:
+    """Get the stored policy"""
+    with reading() as session:
+        text = models.get_model(session, name).policy
+    if text is None:
+        raise NotFound(f"The model {name} has no stored policy.")
+    return Response(text, content_type=f"{_TOML}; charset=utf-8")
+
+
+@blueprint.put("/models/<name>/policy")
+@requires("admin")
+@documented_as(body_of(_TOML))
+@blueprint.output(EmptySchema, status_code=204)
+@blueprint.doc(responses={422: "The policy is refused. The message has its line and key"})
+def put_policy(name: str) -> str:
+    """Store a policy, making the model if it is new"""
+    try:
+        _NAME.validate_python(name)
+    except ValidationError:
+        raise Invalid("name", "A model's name is up to 128 letters, digits, '.', '_' and '-'.") from None
+    if request.is_json or request.mimetype.startswith("multipart/"):
+        raise UnsupportedMediaType("Send the TOML itself, as curl does with -T weighbridge.toml.")
+    if not (sent := request.get_data()):
+        raise Invalid("policy", "The body is empty. To remove the policy, use DELETE.")
+    if request.content_length not in (None, len(sent)):
+        raise Invalid("policy", "The body was cut.")
+    with writing() as session:
+        models.set_policy(session, name, sent)
+    return ""
+
+
+@blueprint.delete("/models/<name>/policy")
+@requires("admin")
+@blueprint.output(EmptySchema, status_code=204)
+def delete_policy(name: str) -> str:
+    """Remove the stored policy"""
+    with writing() as session:
+        models.set_policy(session, name, None)
+    return ""
+
+
+@blueprint.get("/models/<name>/waivers")
+@requires("read")
+@blueprint.input(PageQuery, location="query", arg_name="query")
+@blueprint.output(WaiverPage)
+def list_waivers(name: str, query: PageQuery) -> WaiverPage:
+    """List a model's waivers, newest first"""
+    with reading() as session:
+        page = waivers.list_waivers(session, name, query.window)
+    return WaiverPage(items=[Waiver.of(row) for row in page.items], next=page.next)
+
+
+@blueprint.post("/models/<name>/waivers")
+@requires("admin")
+@blueprint.input(WaiverRequest, arg_name="body")
+@blueprint.output(Waiver, status_code=201)
+def create_waiver(name: str, body: WaiverRequest) -> Waiver:
+    """Waive a finding in the model's later audits"""
+    with writing() as session:
+        return Waiver.of(waivers.add_waiver(session, name, policy.Waiver(**body.model_dump())))
+
+
+@blueprint.delete("/models/<name>/waivers/<int:waiver_id>")
+@requires("admin")
+@blueprint.output(EmptySchema, status_code=204)
+def revoke_waiver(name: str, waiver_id: int) -> str:
+    """Revoke a waiver"""
+    with writing() as session:
+        waivers.revoke_waiver(session, name, waiver_id)
+    return ""
