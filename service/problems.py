@@ -13,10 +13,12 @@ from sqlalchemy import exc
 from werkzeug.datastructures import Headers
 from werkzeug.exceptions import HTTPException
 
+from store.blobs import StorageUnavailable
 from store.errors import Conflict, Forbidden, Invalid, NotFound
 
 API_PREFIX = "/api/v1"
 MEDIA_TYPE = "application/problem+json"
+_PROGRAM_PATHS = ("/healthz", "/readyz", "/metrics", "/openapi.json")
 _STATUSES: dict[type[Exception], int] = {Forbidden: 403, NotFound: 404, Conflict: 409}
 
 log = structlog.get_logger()
@@ -36,7 +38,7 @@ class Problem(BaseModel):
 
 
 def is_for_program() -> bool:
-    return request.path.startswith("/api/") or request.path in ("/healthz", "/readyz", "/openapi.json")
+    return request.path.startswith("/api/") or request.path in _PROGRAM_PATHS
 
 
 def problem(
@@ -79,6 +81,9 @@ def _answer(error: Exception) -> Response:
     if isinstance(error, exc.OperationalError | exc.TimeoutError):
         log.error("The database is unavailable", error=str(error))
         return problem(503, "The database is unavailable. Try again.", headers={"Retry-After": "5"})
+    if isinstance(error, StorageUnavailable):
+        log.error("The blob storage is unavailable", error=str(error))
+        return problem(503, "The blob storage is unavailable. Try again.", headers={"Retry-After": "5"})
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         log.error("The disk is full", error=str(error))
         return problem(507, "The service has no room left to store this upload.")

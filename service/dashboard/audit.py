@@ -1,13 +1,22 @@
-"""An audit's page: the verdict, the findings and a summary."""
+"""An audit's first page: the verdict and the findings, then what the model is made of."""
 
 from flask import Blueprint, render_template
 
+from audit.exports.plain import by_rule
 from service.auth import requires
+from service.dashboard.bytemap import byte_maps
+from service.dashboard.costs import costs_of
 from service.state import reading
+from store import onsets
+from store.analyses import load_graph
 from store.audits import get_audit
+from store.files import files_of
+from store.related import find_related
 from store.results import load_report
 
 blueprint = Blueprint("audit", __name__)
+
+_RELATIVES = 8
 
 
 @blueprint.get("/audits/<int:audit_id>")
@@ -15,5 +24,23 @@ blueprint = Blueprint("audit", __name__)
 def page(audit_id: int) -> str:
     with reading() as session:
         audit = get_audit(session, audit_id)
-        report = load_report(session, audit, tensors=False) if audit.status == "done" else None
-    return render_template("audit.html", audit=audit, report=report)
+        if audit.analysis_id is None:
+            return render_template("audit/unfinished.html", audit=audit)
+        report = load_report(session, audit)
+        graph = load_graph(session, audit.analysis_id, "stored")
+        earlier = onsets.earlier_audits(session, audit)
+        since = onsets.finding_onsets(session, audit, earlier, report["findings"])
+        relatives = find_related(session, audit, _RELATIVES)
+        files = files_of(session, audit.id)
+    return render_template(
+        "audit/overview.html",
+        audit=audit,
+        report=report,
+        groups=by_rule(report["findings"]),
+        onset=onsets.verdict_onset(audit, earlier),
+        onsets=since,
+        maps=byte_maps(report),
+        costs=costs_of(report, graph),
+        relatives=relatives,
+        files=files,
+    )

@@ -1,18 +1,43 @@
 """The first page: every model with its latest audit."""
 
+from dataclasses import fields
+
 from flask import Blueprint, render_template, request
 
 from service.auth import requires
+from service.dashboard.listing import requested_listing
 from service.state import reading, state
-from store.models import list_models
-from store.paging import Window
+from store import inventory
 
 blueprint = Blueprint("inventory", __name__)
+
+_ROWS = 50
+_SPARKLINE_POINTS = 12
 
 
 @blueprint.get("/")
 @requires("read")
 def page() -> str:
+    given = {field.name: request.args.get(field.name, "").strip() for field in fields(inventory.Search)}
+    listing = requested_listing(_ROWS, inventory.ORDERS, "-uploaded")
     with reading() as session:
-        models = list_models(session, Window(after=request.args.get("cursor", type=int)))
-    return render_template("inventory.html", models=models, url=state().url)
+        audits, count = inventory.search_models(
+            session,
+            inventory.Search(**given),
+            listing.order,
+            descending=listing.descending,
+            rows=listing.rows,
+        )
+        sizes = {a.id: inventory.recent_sizes(session, a.model_id, _SPARKLINE_POINTS) for a in audits}
+        totals, choices = inventory.totals(session), inventory.choices(session)
+    return render_template(
+        "inventory.html",
+        audits=audits,
+        count=count,
+        sizes=sizes,
+        totals=totals,
+        choices=choices,
+        given=given,
+        listing=listing,
+        url=state().url,
+    )

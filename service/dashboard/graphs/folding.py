@@ -1,0 +1,94 @@
+"""Folds the nodes of a large graph into groups, by the prefixes of their names."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+FOLD_ABOVE = 300
+_WIDEST = 150
+"""More parts than this in one group are gathered into runs."""
+_RUN = 40
+_DEEPEST = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    title: str
+    members: Sequence[int]
+    """The positions of its nodes."""
+    parts: Sequence[Group | int]
+
+    @property
+    def key(self) -> str:
+        """No group has a single part, so a group within another is smaller."""
+        return f"{self.members[0]}x{len(self.members)}"
+
+
+def fold(names: Mapping[int, str]) -> Sequence[Group | int]:
+    """The top level of the nodes with these positions and names."""
+    if len(names) <= FOLD_ABOVE:
+        return list(names)
+    separator = max("/.", key=lambda sign: sum(sign in name for name in names.values()))
+    step = re.compile(f"[{separator}]*[^{separator}]+")
+    steps = {position: step.findall(name)[:_DEEPEST] for position, name in names.items()}
+
+    def parts_of(members: Sequence[int], depth: int) -> Sequence[Group | int]:
+        by_step: dict[str | int, list[int]] = {}
+        for position in members:
+            has_prefix = len(steps[position]) > depth + 1
+            by_step.setdefault(steps[position][depth] if has_prefix else position, []).append(position)
+        parts: list[Group | int] = []
+        for inner in by_step.values():
+            if len(inner) == 1:
+                parts.append(inner[0])
+                continue
+            within = parts_of(inner, depth + 1)
+            # A group that holds nearly everything would only cost a click.
+            if len(within) == 1 or len(inner) > 0.6 * len(names) or len(inner) == len(members):
+                parts += within
+            else:
+                parts.append(Group("".join(steps[inner[0]][: depth + 1]), inner, within))
+        return _in_runs(parts, names)
+
+    return parts_of(list(names), 0)
+
+
+def _in_runs(parts: Sequence[Group | int], names: Mapping[int, str]) -> Sequence[Group | int]:
+    def run_of(run: Sequence[Group | int]) -> Group | int:
+        first, last = (names[p] if isinstance(p, int) else p.title for p in (run[0], run[-1]))
+        members = [position for part in run for position in members_of(part)]
+        title = f"{first.split(' to ')[0]} to {last.split(' to ')[-1]}"
+        return Group(title, members, run) if len(run) > 1 else run[0]
+
+    while len(parts) > _WIDEST:
+        length = min(_RUN, math.isqrt(len(parts)))
+        parts = [run_of(parts[start : start + length]) for start in range(0, len(parts), length)]
+    return parts
+
+
+def members_of(part: Group | int) -> Sequence[int]:
+    return [part] if isinstance(part, int) else part.members
+
+
+def groups_around(parts: Sequence[Group | int], position: int) -> Iterator[Group]:
+    for part in parts:
+        if isinstance(part, Group) and position in part.members:
+            yield part
+            yield from groups_around(part.parts, position)
+
+
+def unfold(parts: Sequence[Group | int], keys: Container[str]) -> tuple[list[Group | int], list[Group]]:
+    """What shows when the groups with these keys are open, and those groups."""
+    shown: list[Group | int] = []
+    opened = []
+    for part in parts:
+        if isinstance(part, Group) and part.key in keys:
+            inner_shown, inner_opened = unfold(part.parts, keys)
+            shown += inner_shown
+            opened += [part, *inner_opened]
+        else:
+            shown.append(part)
+    return shown, opened

@@ -1,0 +1,62 @@
+"""The administrator's pages: webhooks with their deliveries, tokens, and the log of changes."""
+
+from flask import Blueprint, render_template
+
+from service.auth import requires
+from service.dashboard.listing import requested_id
+from service.state import reading
+from store.changes import list_changes
+from store.columns import now
+from store.deliveries import list_deliveries
+from store.paging import Window
+from store.tables import Event
+from store.tokens import list_tokens
+from store.webhooks import get_webhook, list_webhooks
+
+blueprint = Blueprint("settings", __name__, url_prefix="/settings")
+
+EVENTS: dict[Event, str] = {
+    "weights.invalid_size": "Weights are cut, missing or of the wrong size",
+    "gate.failed": "An audit fails",
+    "gate.recovered": "An audit passes after a failure on its branch",
+    "audit.completed": "Any audit gets its verdict",
+    "audit.errored": "The service could not finish an audit",
+}
+
+
+def _window() -> Window:
+    return Window(after=requested_id("cursor"))
+
+
+@blueprint.get("/webhooks")
+@requires("admin")
+def webhooks() -> str:
+    with reading() as session:
+        found = list_webhooks(session, _window())
+        last = {hook.id: list_deliveries(session, hook, Window(1)).items for hook in found.items}
+    return render_template("settings/webhooks.html", webhooks=found, last=last, events=EVENTS)
+
+
+@blueprint.get("/webhooks/<int:webhook_id>")
+@requires("admin")
+def webhook(webhook_id: int) -> str:
+    with reading() as session:
+        found = get_webhook(session, webhook_id)
+        deliveries = list_deliveries(session, found, _window())
+    return render_template("settings/webhook.html", webhook=found, deliveries=deliveries, events=EVENTS)
+
+
+@blueprint.get("/tokens")
+@requires("admin")
+def tokens() -> str:
+    with reading() as session:
+        found = list_tokens(session, _window())
+    return render_template("settings/tokens.html", tokens=found, now=now())
+
+
+@blueprint.get("/changes")
+@requires("admin")
+def changes() -> str:
+    with reading() as session:
+        found = list_changes(session, _window())
+    return render_template("settings/changes.html", changes=found)

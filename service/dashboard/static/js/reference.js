@@ -1,0 +1,19 @@
+// Starts Swagger UI. Its requests go out with the login's cookie.
+
+import { csrfToken } from "./api.js";
+
+const dark = matchMedia("(prefers-color-scheme: dark)");
+const followTheme = () => document.documentElement.classList.toggle("dark-mode", dark.matches);
+dark.addEventListener("change", followTheme);
+followTheme();
+
+SwaggerUIBundle({
+  url: "/openapi.json",
+  dom_id: "#reference",
+  validatorUrl: null,
+  defaultModelsExpandDepth: -1,
+  requestInterceptor(request) {
+    request.headers["X-CSRF-Token"] = csrfToken();
+    return request;
+  },
+});

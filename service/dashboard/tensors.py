@@ -1,0 +1,45 @@
+"""An audit's tensor table."""
+
+from flask import Blueprint, render_template, request
+
+from service.auth import requires
+from service.dashboard.listing import requested_listing
+from service.state import reading
+from store.audits import get_audit
+from store.results import load_report
+from store.tensor_search import ORDERS, dtypes_of, search_tensors
+
+blueprint = Blueprint("tensor_table", __name__)
+
+_ROWS = 100
+
+
+@blueprint.get("/audits/<int:audit_id>/tensors")
+@requires("read")
+def page(audit_id: int) -> str:
+    text, dtype = request.args.get("q", "").strip(), request.args.get("dtype", "")
+    listing = requested_listing(_ROWS, ORDERS, "position")
+    with reading() as session:
+        audit = get_audit(session, audit_id)
+        if audit.analysis_id is None:
+            return render_template("audit/unfinished.html", audit=audit)
+        tensors, count = search_tensors(
+            session,
+            audit.analysis_id,
+            text,
+            dtype,
+            listing.order,
+            descending=listing.descending,
+            rows=listing.rows,
+        )
+        dtypes = dtypes_of(session, audit.analysis_id)
+        findings = load_report(session, audit, tensors=False)["findings"]
+    return render_template(
+        "audit/tensors.html",
+        audit=audit,
+        tensors=tensors,
+        count=count,
+        dtypes=dtypes,
+        listing=listing,
+        gravest={finding["tensor"]: finding for finding in reversed(findings)},
+    )

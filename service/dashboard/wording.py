@@ -1,0 +1,135 @@
+"""The filters and functions with which templates spell numbers, times and links."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from flask import Blueprint, g, request
+from flask.blueprints import BlueprintSetupState
+from markupsafe import Markup, escape
+
+from audit.exports import FORMS
+from audit.exports.plain import label_of, printable
+from audit.phrases import amount_text, count_of, size_text
+from audit.report import Dims
+from audit.rules.catalogue import RULES
+from service.dashboard import charts
+from store import tokens
+from store.columns import now
+from store.tables import Scope
+
+blueprint = Blueprint("wording", __name__)
+
+UNKNOWN = "\N{EN DASH}"
+_FORMATS = {
+    "onnx": "ONNX",
+    "ort": "ORT",
+    "pnnx": "PNNX",
+    "torch7": "Torch7",
+    "torchscript": "TorchScript",
+    "pytorch": "PyTorch",
+    "tfjs": "TF.js",
+    "gguf": "GGUF",
+}
+_EXPORTS = {
+    "html": "HTML",
+    "markdown": "Markdown",
+    "text": "Text",
+    "json": "JSON",
+    "sarif": "SARIF",
+    "junit": "JUnit",
+    "cyclonedx": "CycloneDX",
+}
+_SPANS = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+
+
+def dims(shape: Dims | None) -> str:
+    if shape is None:
+        return ""
+    return "\N{MULTIPLICATION SIGN}".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def clipped(text: str, length: int) -> str:
+    """Long names differ at their ends."""
+    text = printable(text)
+    return text if len(text) <= length else "\N{HORIZONTAL ELLIPSIS}" + text[1 - length :]
+
+
+def setting(value: object) -> str:
+    """An attribute's value, with no quotes or brackets at the top."""
+    if isinstance(value, list):
+        items = (f"[{setting(item)}]" if isinstance(item, list) else setting(item) for item in value)
+        return ", ".join(items) or "[]"
+    return f"{value:.7g}" if isinstance(value, float) else printable(str(value))
+
+
+def ago(time: datetime) -> str:
+    seconds = int((now() - time).total_seconds())
+    if not -60 < seconds < 30 * 86_400:
+        return time.strftime("%Y-%m-%d")
+    return next((f"{count_of(seconds // n, unit)} ago" for unit, n in _SPANS if seconds >= n), "just now")
+
+
+def share(part: float, whole: float) -> str:
+    """Never rounded up to all, nor down to none."""
+    if not part or part == whole or not whole:
+        return "100%" if part else "0%"
+    return "<0.1%" if part / whole < 0.001 else f"{min(part / whole, 0.999):.1%}"
+
+
+def growth(after: int | None, before: int | None) -> str:
+    if after is None or not before or after == before:
+        return ""
+    return ("+" if after > before else "\N{MINUS SIGN}") + (
+        f"{after / before - 1:,.0%}" if after >= 2 * before else share(abs(after - before), before)
+    )
+
+
+def prose(text: str) -> Markup:
+    """Text in which backticks mark code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def web_link(url: str | None) -> str | None:
+    return url if url and re.match(r"https?://", url, re.IGNORECASE) else None
+
+
+def here(**changes: object) -> str:
+    """This page with some of its query changed. None removes a field."""
+    query = request.args.to_dict() | changes
+    kept = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"?{urlencode(kept)}"
+
+
+def may(scope: Scope) -> bool:
+    """Only decides what is offered. The API enforces scopes."""
+    return "caller" in g and tokens.allows(g.caller, scope)
+
+
+def _if_known(spell: Callable[[Any], str]) -> Callable[[Any], str]:
+    return lambda value: UNKNOWN if value is None else spell(value)
+
+
+@blueprint.record_once
+def _install(setup: BlueprintSetupState) -> None:
+    environment = setup.app.jinja_env
+    environment.trim_blocks = environment.lstrip_blocks = True
+    environment.filters.update(
+        {
+            spell.__name__: spell
+            for spell in (ago, clipped, dims, growth, printable, prose, setting, share, web_link)
+        },
+        amount=_if_known(amount_text),
+        counted=count_of,
+        figure=_if_known("{:.4g}".format),
+        format_name=_if_known(lambda name: _FORMATS.get(name, name)),
+        label=label_of,
+        number=_if_known("{:,}".format),
+        size=_if_known(size_text),
+    )
+    environment.globals.update(here=here, may=may, charts=charts, RULES=RULES, UNKNOWN=UNKNOWN)
+    environment.globals["EXPORTS"] = [
+        (name, _EXPORTS.get(name, name), form.suffix) for name, form in FORMS.items()
+    ]
