@@ -116,6 +116,7 @@ def upload(
     if no_wait and (outputs or destinations.form not in ("text", "json")):
         raise click.UsageError("With --no-wait there is no report to write.")
     policy = options.read_policy(policy_path)
+    unused = f"Warning: {policy.source} was not used, as the model has a stored policy."
     with Server(url, timeout) as server, options.machine_faults():
         parcel = sending.gather(paths, entry)
         if not parcel.files:
@@ -132,11 +133,13 @@ def upload(
         content = json.dumps(fields).encode()
         audit = server.json("POST", "audits", body=lambda: content, headers=headers)
         if no_wait:
+            if policy.text is not None and server.json("GET", f"models/{audit['model']}")["has_policy"]:
+                click.echo(unused, err=True)
             queued = json.dumps({"verdict": None, "reports": [], "audit": audit})
             show((queued if destinations.form == "json" else printable(audit["url"])) + "\n")
             return
         audit = _ended(server, audit, timeout)
-        if policy.text is not None and audit["policy_source"] != "uploaded":
-            click.echo(f"Warning: {policy.source} was not used, as the model has a stored policy.", err=True)
+        if policy.text is not None and audit["policy_source"] == "stored":
+            click.echo(unused, err=True)
         _present(server, audit, parcel.folder, destinations)
     raise SystemExit(0 if audit["verdict"] == "pass" else 1)

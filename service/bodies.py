@@ -120,13 +120,23 @@ def _pieces(chunks: Iterable[bytes], boundary: bytes) -> Iterator[bytes | None]:
     to the last file. So no piece ends there.
     """
     held = b""
-    for chunk in chunks:
+    for chunk in _cut_at_boundaries(chunks, boundary):
         held += chunk
         if not held.endswith(b"-") or not (boundary + b"-").endswith(held[-len(boundary) - 1 :]):
             yield held
             held = b""
     yield held
     yield None
+
+
+def _cut_at_boundaries(chunks: Iterable[bytes], boundary: bytes) -> Iterator[bytes]:
+    """Once it holds a boundary, the decoder searches all that it holds with a slow expression."""
+    for chunk in chunks:
+        start = 0
+        while (end := chunk.find(b"--" + boundary, start + 1)) > 0:
+            yield chunk[start:end]
+            start = end
+        yield chunk[start:]
 
 
 def _content(events: Iterator[Event]) -> Iterator[bytes]:

@@ -1,0 +1,45 @@
+"""A loopback TCP proxy that counts what clients send, and can lose a reply."""
+
+import select
+import socket
+import socketserver
+import threading
+from contextlib import suppress
+
+
+class Relay:
+    """The reply to the first request that starts with `lose` is dropped, and `on_loss` is called."""
+
+    def __init__(self, port, lose=None, on_loss=lambda: None):
+        self.sent, self._lose, self._on_loss, self._port = 0, lose, on_loss, port
+        self._server = socketserver.ThreadingTCPServer(
+            ("127.0.0.1", 0), lambda client, *_: self._serve(client)
+        )
+        self._server.daemon_threads = True
+        self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _serve(self, client):
+        losing = False
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self._port)) as server:
+            while True:
+                source = select.select([client, server], [], [])[0][0]
+                if not (data := source.recv(2**18)):
+                    return
+                if source is client:
+                    self.sent += len(data)
+                    if self._lose and data.startswith(self._lose):
+                        losing, self._lose = True, None
+                    server.sendall(data)
+                elif losing:
+                    self._on_loss()
+                    return
+                else:
+                    client.sendall(data)
