@@ -73,6 +73,9 @@ def worker(queues: tuple[str, ...]) -> None:
             raise CannotRun("Set WEIGHBRIDGE_BROKER_URL. With no broker, `serve` works the queues itself.")
         context = Context.open(settings)
         prepare(context.database, settings)
+        if "audits" in (queues or QUEUES):
+            # Wrong credentials should stop the worker here, and not leave it idle beside a growing queue.
+            context.blobs.exists("0" * 64)
         work_until_signalled(context, queues or QUEUES)
 
 

@@ -55,7 +55,7 @@ class Blobs(Protocol):
         """The stream can seek, but need not have a file descriptor."""
 
     def local(self, sha256: str, scratch: Path, progress: Callable[[], None] = lambda: None) -> Path:
-        """A file to read the content from. A copy is made in `scratch`, and `progress` may raise to end it."""
+        """A file with the content. Any copy is made in `scratch`, and `progress` may raise to end it."""
 
     def delete(self, sha256: str) -> None:
         """Absent content is no error."""

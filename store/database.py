@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
 from store import visibility
@@ -17,6 +17,16 @@ from store.settings import Settings
 from store.tables import Base, Token
 
 BUSY_SECONDS = 60
+
+# By default, a connection to a host that has vanished, as in a failover, hangs for a quarter of an hour.
+_POSTGRESQL_OPTIONS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+    "client_encoding": "utf8",
+}
 
 
 class Database:
@@ -42,6 +52,12 @@ def insert(session: Session, table: type[Base]) -> postgresql.Insert | sqlite.In
     return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
 
 
+def is_outage(error: DBAPIError) -> bool:
+    """The connection was lost or refused, so the same statements may well succeed later."""
+    refused = error.statement is None and getattr(error.orig, "sqlstate", "") is None
+    return error.connection_invalidated or refused
+
+
 @contextmanager
 def _transaction(engine: Engine, caller: Token | None) -> Iterator[Session]:
     with Session(engine, expire_on_commit=False) as session, session.begin():
@@ -59,7 +75,7 @@ def _database_url(settings: Settings) -> URL:
     except (ArgumentError, ValueError):
         url = URL.create("unknown")
     if url.get_backend_name() in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg")
+        return url.set(drivername="postgresql+psycopg", query=_POSTGRESQL_OPTIONS | dict(url.query))
     if url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
         return url
     raise SetupError(
@@ -71,7 +87,7 @@ def _create_engine(url: URL) -> Engine:
     is_sqlite = url.drivername == "sqlite"
     engine = create_engine(
         url,
-        connect_args={"timeout": BUSY_SECONDS} if is_sqlite else {"connect_timeout": 5},
+        connect_args={"timeout": BUSY_SECONDS} if is_sqlite else {},
         pool_size=5,
         # On SQLite, writers wait for the lock with a connection in hand, and must leave some to readers.
         max_overflow=-1 if is_sqlite else 15,

@@ -58,9 +58,10 @@ def renew(session: Session, claim: Claim, lease_seconds: float) -> None:
     _change(session, claim, due_at=now() + timedelta(seconds=lease_seconds))
 
 
-def give_back(session: Session, claim: Claim) -> None:
-    """Queues the audit again without counting the attempt: the worker is stopping."""
-    _change(session, claim, status="queued", attempts=claim.attempt - 1, due_at=at_once(), started_at=None)
+def give_back(session: Session, claim: Claim, *, rest_seconds: float = 0) -> None:
+    """Queues the audit again without counting the attempt: the worker is stopping, or storage is away."""
+    due_at = now() + timedelta(seconds=rest_seconds) if rest_seconds else at_once()
+    _change(session, claim, status="queued", attempts=claim.attempt - 1, due_at=due_at, started_at=None)
 
 
 def retry_later(session: Session, claim: Claim, error: str) -> None:

@@ -134,6 +134,7 @@ class S3(Server):
             "ip": "127.0.0.1",
             "ip.bind": "127.0.0.1",
             "master.telemetry": "false",
+            "master.peers": "none",
             "dir": self.folder,
             "s3": "true",
             "s3.config": "s3.json",
@@ -151,7 +152,7 @@ class S3(Server):
             if not self.client.list_buckets().get("Buckets"):
                 self.client.create_bucket(Bucket=self.bucket)
             # Content is taken only once the volume server has joined. A very small object would not need it.
-            return self.client.put_object(Bucket=self.bucket, Key="ready", Body=bytes(2**16))
+            return self.client.put_object(Bucket=self.bucket, Key="ready", Body=os.urandom(2**16))
         except (BotoCoreError, ClientError):
             return False
 

@@ -83,7 +83,12 @@ class Service:
         self.started = []
 
     def __enter__(self):
-        return self.start()
+        try:
+            return self.start()
+        except BaseException:
+            for process in self.started:
+                process.stop(signal.SIGKILL)
+            raise
 
     def __exit__(self, *_):
         self.stop()

@@ -10,6 +10,7 @@ from redis import RedisError
 from store.settings import Settings
 
 AUDITS = "audits"
+READS = "reads"
 WEBHOOKS = "webhooks"
 
 _BROKER_ERRORS = (OperationalError, RedisError, OSError)

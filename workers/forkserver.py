@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from audit.analysis import analyse, warm_up
+from audit.values import tensor_values
 from workers.processes import die_with_parent
 
 _OUT_OF_MEMORY = b'{"out_of_memory": true}'
@@ -36,11 +37,13 @@ def _analyse(
     return analyse(files, entry, {name: tuple(shape) for name, shape in input_shapes.items()}, hashes)
 
 
-JOBS: dict[str, Callable[..., object]] = {"analyse": _analyse}
+JOBS: dict[str, Callable[..., object]] = {"analyse": _analyse, "values": tensor_values}
 """Each takes `files` and the arguments of its request, and returns what JSON can hold."""
 
 
 def main() -> None:
+    # systemd signals every process of a service. A sandbox that died of it would use up an attempt.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     control = socket.socket(fileno=0)
     try:
         warm_up()

@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,16 +13,18 @@ from celery import Celery
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from store import deliveries, leases
+from store import deliveries, leases, reads
 from store.scratch import remove_abandoned
 from workers.audits import run_next_audit
-from workers.broker import AUDITS, WEBHOOKS, make_celery, task_name
+from workers.broker import AUDITS, READS, WEBHOOKS, make_celery, task_name
 from workers.context import Context
 from workers.deliveries import TIMEOUT_SECONDS, deliver_next
+from workers.reads import run_next_read
 from workers.sandbox import Sandbox
 
 SWEEP_SECONDS = 1
 _DELIVERY_THREADS = 16
+_READ_THREADS = 2
 
 log = structlog.get_logger()
 
@@ -40,12 +43,16 @@ class Worker:
     def __init__(self, context: Context, names: Collection[str] = (AUDITS, WEBHOOKS)) -> None:
         self._context = context
         self._activity = threading.Condition()
+        self.swept = threading.Event()
+        """Set after each sweep that reached the database."""
         self._queues: list[Queue] = []
         self._sandbox: Sandbox | None = None
         if AUDITS in names:
             self._sandbox = Sandbox(context.settings, context.blobs)
             run_next = partial(run_next_audit, context, self._sandbox)
             self._queues.append(Queue(AUDITS, context.settings.audit_concurrency, run_next, leases.count_due))
+            run_next = partial(run_next_read, context, self._sandbox)
+            self._queues.append(Queue(READS, _READ_THREADS, run_next, reads.count_due))
         if WEBHOOKS in names:
             run_next = partial(deliver_next, context)
             self._queues.append(Queue(WEBHOOKS, _DELIVERY_THREADS, run_next, deliveries.count_due))
@@ -84,27 +91,33 @@ class Worker:
         return app
 
     def _task_for(self, queue: Queue) -> Callable[[], None]:
-        def work_until_none_is_due() -> None:
-            self._count_busy(queue, 1)
-            try:
-                while not self._context.stopping.is_set() and queue.run_next():
-                    pass
-            except OperationalError as error:
-                log.warning("The database is unreachable", error=str(error.orig))
-            finally:
-                self._count_busy(queue, -1)
+        def work_when_nudged() -> None:
+            with self._activity:
+                self._activity.wait_for(lambda: queue.busy < queue.threads)
+                queue.busy += 1
+            self._work_until_none_is_due(queue)
 
-        return work_until_none_is_due
+        return work_when_nudged
 
-    def _count_busy(self, queue: Queue, change: int) -> None:
-        with self._activity:
-            queue.busy += change
-            self._activity.notify_all()
+    def _work_until_none_is_due(self, queue: Queue) -> None:
+        """The caller has counted this thread as busy."""
+        try:
+            while not self._context.stopping.is_set() and queue.run_next():
+                pass
+        except OperationalError as error:
+            log.warning("The database is unreachable", error=str(error.orig))
+        except Exception:
+            log.exception("The work failed", queue=queue.name)
+        finally:
+            with self._activity:
+                queue.busy -= 1
+                self._activity.notify_all()
 
     def _sweep_until_stopped(self) -> None:
         while not self._context.stopping.is_set():
             try:
                 self._sweep()
+                self.swept.set()
             except OperationalError as error:
                 log.warning("The database is unreachable", error=str(error.orig))
             except Exception:
@@ -112,14 +125,17 @@ class Worker:
             self._context.stopping.wait(SWEEP_SECONDS)
 
     def _sweep(self) -> None:
-        """Nudges for what is due, but only for idle threads, so that a backlog does not fill the broker."""
-        for queue in self._queues:
-            if idle := queue.threads - queue.busy:
-                with self._context.database.read() as session:
-                    due = queue.count_due(session, idle)
-                self._context.broker.nudge(queue.name, due)
+        """Puts idle threads to what is due. That needs no broker, so work goes on while it is down."""
         remove_abandoned(self._context.settings.scratch_dir)
         remove_abandoned(self._context.blobs.staging)
+        for queue in self._queues:
+            with self._context.database.read() as session:
+                due = queue.count_due(session, queue.threads)
+            work = partial(self._work_until_none_is_due, queue)
+            with self._activity:
+                for _ in range(min(due, queue.threads - queue.busy)):
+                    threading.Thread(target=work, name=queue.name, daemon=True).start()
+                    queue.busy += 1
 
 
 def work_until_signalled(context: Context, names: Collection[str]) -> None:
@@ -131,5 +147,10 @@ def work_until_signalled(context: Context, names: Collection[str]) -> None:
     log.info("Worker started", queues=list(names))
     while not signals:
         time.sleep(0.1)
+        if worker.swept.is_set():
+            worker.swept.clear()
+            # For health checks, which a full disk should fail. The worker itself goes on.
+            with suppress(OSError):
+                (context.settings.data_dir / "heartbeat").touch()
     worker.stop()
     log.info("Worker stopped")

@@ -1,0 +1,78 @@
+"""Holds an audit or an upload half way, so that a fault strikes at a known point."""
+
+import fcntl
+import os
+import signal
+import socket
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+from store.blobs import FileBlobs, stage
+from store.scratch import scratch_folder
+from tests.faults.ledger import broken_model, temporary_files
+from tests.servers import eventually
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it takes file leases and /proc")
+
+
+@contextmanager
+def held_audit(ledger, **options):
+    """Gives the id of an audit whose sandbox waits to open the weights, until the block ends.
+
+    Linux makes it wait for our lease on that file, for up to /proc/sys/fs/lease-break-time (45 seconds).
+    """
+    files, blobs = broken_model(), FileBlobs(ledger.service.data_dir / "blobs")
+    with scratch_folder(blobs.staging) as folder:
+        blobs.put(weights := stage([files["net.bin"]], folder / "0"))
+    with blobs.open(weights.sha256) as stream:
+        # The signal that announces another reader is SIGIO by default, which would end this process.
+        fcntl.fcntl(stream, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        audit_id = ledger.upload(files, **options)
+        eventually(lambda: fcntl.fcntl(stream, fcntl.F_GETLEASE) != fcntl.F_WRLCK)
+        yield audit_id
+
+
+@contextmanager
+def half_an_upload(ledger):
+    """Gives the socket and the rest of the request, once the service has begun to store the file."""
+    service, files = ledger.service, broken_model(padding=2**22)
+    request = service.api.build_request(
+        "POST",
+        "/audits",
+        headers={"Connection": "close"},
+        data={"model": ledger.model},
+        files=[("file", file) for file in files.items()],
+    )
+    head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+    whole = f"POST {request.url.path} HTTP/1.1\r\n{head}\r\n".encode() + request.read()
+    with socket.create_connection(("127.0.0.1", service.port), timeout=90) as client:
+        client.sendall(whole[: 2**21])
+        eventually(lambda: any(list(folder.glob("2")) for folder in temporary_files(service.folder)))
+        yield client, whole[2**21 :]
+
+
+def reply_on(client):
+    with client.makefile("rb") as stream:
+        head, _, body = stream.read().partition(b"\r\n\r\n")
+    return httpx.Response(int(head.split()[1]), content=body)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+@contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
