@@ -122,7 +122,7 @@ def _weights(
 ) -> tuple[File | None, Weights]:
     companion = pairing.by_name(file, upload)
     if companion is None and (slots or doubt):
-        companion = pairing.by_elimination(file, upload, lambda other: fits(other, slots))
+        companion = pairing.by_elimination(file, upload, slots)
     if companion:
         return companion, read_weights(companion, slots, doubt)
     if not slots:

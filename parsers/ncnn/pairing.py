@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import islice
 
 from parsers.formats import formats
-from parsers.impostors import lfs_pointer
 from parsers.ncnn import match
+from parsers.ncnn.placement import TAG_BYTES, TAGS, Slot
+from parsers.ncnn.weights import fits
 from parsers.upload import File, Upload, is_litter
 
 _ENDINGS = {".param.bin": ".bin", ".ncnnmodel": ".bin", ".cfg.ncnn": ".weights.ncnn", ".param": ".bin"}
@@ -35,7 +37,7 @@ def by_name(graph: File, upload: Upload) -> File | None:
     return next((f for f in upload.beside(graph) if f.name.lower() == name.lower() and not match(f)), None)
 
 
-def by_elimination(graph: File, upload: Upload, fits: Callable[[File], bool]) -> File | None:
+def by_elimination(graph: File, upload: Upload, slots: Sequence[Slot]) -> File | None:
     """For a graph with no weights file of its own name: the one file that is left, or the one that fits."""
     beside = upload.beside(graph)
     rivals = {usual_name(f).lower() for f in beside if match(f)} - {usual_name(graph).lower()}
@@ -44,10 +46,10 @@ def by_elimination(graph: File, upload: Upload, fits: Callable[[File], bool]) ->
         free = _elsewhere(graph, upload)
     named = [f for f in free if f.name.lower().endswith(_WEIGHTS_ENDINGS)]
     taken = {f.name.lower() for f in beside}
-    fitting = [f for f in free if fits(f)]
+    fitting = list(islice((f for f in free if fits(f, slots)), 2))
     if len(fitting) == 1:
         return fitting[0]
-    likely = named or [f for f in free if not lfs_pointer(f) and f.size]
+    likely = named or [f for f in free if _starts_like_weights(f, slots)]
     return likely[0] if len(likely) == 1 and rivals <= taken else None
 
 
@@ -68,9 +70,16 @@ def _elsewhere(graph: File, upload: Upload) -> list[File]:
 
 def _may_be_weights(file: File) -> bool:
     named = file.name.lower().endswith(_WEIGHTS_ENDINGS)
-    if file.head.startswith(_OTHER_MAGICS) or not (named or (_is_binary(file.head) and file.size % 4 == 0)):
+    if file.head.startswith(_OTHER_MAGICS) or not (named or _is_binary(file.head)):
         return False
     return not any(known.match(file) for known in formats())
+
+
+def _starts_like_weights(file: File, slots: Sequence[Slot]) -> bool:
+    """Tells weights of the wrong length from a sample input or an image, where the name does not."""
+    if slots and slots[0].tagged:
+        return int.from_bytes(file.head[:TAG_BYTES], "little") in TAGS
+    return file.size % 4 == 0
 
 
 def _is_binary(head: bytes) -> bool:

@@ -73,9 +73,15 @@ def test_a_binary_graph_is_never_taken_for_weights(tmp_path):
     assert found == {"net.param": ([], ["weights.missing"]), "net.param.bin": ([], ["weights.missing"])}
 
 
-def test_a_lone_weights_file_is_paired_even_if_it_does_not_fit(tmp_path):
-    found = pairs(tmp_path, {"deploy.param": TEXT, "epoch.bin": WEIGHTS[:999]})
-    assert found == {"deploy.param": (["epoch.bin"], ["weights.size-mismatch"])}
+@pytest.mark.parametrize("name", ["epoch.bin", "epoch.dat"])
+def test_a_lone_weights_file_is_paired_even_if_it_does_not_fit(tmp_path, name):
+    found = pairs(tmp_path, {"deploy.param": TEXT, name: WEIGHTS[:999], "input.raw": WEIGHTS[4:404]})
+    assert found == {"deploy.param": ([name], ["weights.size-mismatch"])}
+
+
+@pytest.mark.parametrize("files", [{"input.raw": WEIGHTS[4:404]}, {"cat.bmp": b"BM" + bytes(398)}])
+def test_a_sample_input_does_not_stand_in_for_absent_weights(tmp_path, files):
+    assert pairs(tmp_path, {"net.param": TEXT, **files}) == {"net.param": ([], ["weights.missing"])}
 
 
 @pytest.mark.parametrize(
