@@ -10,6 +10,8 @@ _IR_VERSION, _PRODUCER, _GRAPH, _OPSET = 1, 2, 7, 8
 _WIRE_TYPES = {1: VARINT, 5: VARINT} | dict.fromkeys((2, 3, 4, 6, 7, 8, 14, 20, 25, 26), DELIMITED)
 # The tags of a graph's node, name, initializer, doc string, input, output, value_info and sparse initializer.
 _GRAPH_TAGS = b"\x0a\x12\x2a\x52\x5a\x62\x6a\x7a"
+# IR version 10, like the tag of a node, is the byte before which a text-mode transfer puts a return.
+_TEXT_MODE_STARTS = (b"\x08\r\n\x12", b"\x08\r\n\x3a")
 _MAX_FIELDS = 256
 _MAX_PRODUCER_BYTES = 256
 
@@ -24,6 +26,8 @@ def _bytes_at(file: File, offset: int, length: int) -> bytes:
 
 def match(file: File) -> str | None:
     """There is no magic number, so the first fields must be a model's, with plausible contents."""
+    if file.head.startswith(_TEXT_MODE_STARTS):
+        return "onnx"
     seen: set[int] = set()
     offset = 0
     for _ in range(_MAX_FIELDS):
@@ -39,14 +43,14 @@ def match(file: File) -> str | None:
         if number == _IR_VERSION and content == b"\0":
             number = 0
         elif number == _GRAPH:
-            if content[:1] not in _GRAPH_TAGS:
+            if content.removeprefix(b"\r")[:1] not in _GRAPH_TAGS:
                 return None
             if _IR_VERSION in seen:
                 return "onnx"
         elif number == _PRODUCER:
             if stop - start > _MAX_PRODUCER_BYTES or not content.decode(errors="ignore").isprintable():
-                return None
-            if _IR_VERSION in seen and len(content) > 2 and content.isascii():
+                number = 0  # Other messages start alike, so only a graph can tell.
+            elif _IR_VERSION in seen and len(content) > 2 and content.isascii():
                 return "onnx"
         seen.add(number)
         offset = stop

@@ -118,7 +118,8 @@ def assemble(format_: str, version: str | None, stripped: Stripped, file: File, 
         for key, function in definitions.items():
             # The runtime never looks into a function that nothing calls.
             used = judge and key in reached
-            inner = Forms(_opsets(function.opset_import), definitions, costs.of, proto.ir_version, used)
+            imports = _opsets(function.opset_import)
+            inner = Forms(imports, definitions, costs.of, proto.ir_version, used, in_function=True)
             body = builder.function(function, Scope(inner, not used, ordered=True))
             functions[key] = Function(body, inner, {text(a.name): a for a in function.attribute_proto})
     if damage:

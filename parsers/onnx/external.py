@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import pairwise
 
 from onnx import TensorProto
@@ -135,6 +136,7 @@ class Companions:
         return tensor
 
     def judge(self) -> Iterator[Problem]:
+        spare = cache(self._spare_files)
         for companion in self._by_location.values():
             tensors = sorted(companion.tensors, key=_start)
             if not tensors:
@@ -142,41 +144,44 @@ class Companions:
             if companion.impostor:
                 yield companion.impostor
             elif companion.file is None:
-                yield self._absent(companion, tensors)
+                yield _absent(self._entry, companion, tensors, spare())
             elif any(tensor.data is None for tensor in tensors):
                 yield _short(companion.file, tensors)
             else:
                 yield from _overlap(companion.file, tensors)
                 yield from _checksum(companion.file, companion.checksums)
 
-    def _absent(self, companion: _Companion, tensors: list[Tensor]) -> Problem:
-        first = tensors[0]
-        others = _others(len(tensors) - 1, "is in it too", "are in it too")
-        if companion.escapes:
-            return Problem(
-                "security.path-escape",
-                f"The data of {first.name} is at {companion.path}, outside the model's folder.{others}",
-                "Save the model again with its external data in its own folder, under a relative path.",
-                file=self._entry.path,
-                node=first.node,
-                tensor=first.name,
-            )
-        needed = max(_start(tensor) + tensor.nbytes for tensor in tensors)
-        taken = self.files()
-        alike = next(
-            (f for f in self._upload.beside(self._entry) if f.size == needed and f not in taken), None
-        )
+    def _spare_files(self) -> dict[int, File]:
+        """By size, the files beside the model that it does not name."""
+        taken = set(self.files())
+        return {file.size: file for file in reversed(self._upload.beside(self._entry)) if file not in taken}
+
+
+def _absent(entry: File, companion: _Companion, tensors: list[Tensor], spare: Mapping[int, File]) -> Problem:
+    first = tensors[0]
+    others = _others(len(tensors) - 1, "is in it too", "are in it too")
+    if companion.escapes:
         return Problem(
-            "weights.missing",
-            f"{companion.path} is absent. It should have {needed:,} bytes and hold {first.name}.{others}",
-            f"{alike.path} has just that size. If it was renamed, restore the name that the model gives."
-            if alike
-            else "Send the external data with the model, under the path that the model gives.",
-            file=companion.path,
+            "security.path-escape",
+            f"The data of {first.name} is at {companion.path}, outside the model's folder.{others}",
+            "Save the model again with its external data in its own folder, under a relative path.",
+            file=entry.path,
             node=first.node,
             tensor=first.name,
-            expected_bytes=needed,
         )
+    needed = max(_start(tensor) + tensor.nbytes for tensor in tensors)
+    alike = spare.get(needed)
+    return Problem(
+        "weights.missing",
+        f"{companion.path} is absent. It should have {needed:,} bytes and hold {first.name}.{others}",
+        f"{alike.path} has just that size. If it was renamed, restore the name that the model gives."
+        if alike
+        else "Send the external data with the model, under the path that the model gives.",
+        file=companion.path,
+        node=first.node,
+        tensor=first.name,
+        expected_bytes=needed,
+    )
 
 
 def _short(file: File, tensors: list[Tensor]) -> Problem:

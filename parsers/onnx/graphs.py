@@ -17,7 +17,10 @@ from parsers.onnx.tensors import Store, Use
 from parsers.onnx.values import dtypes_differ, shapes_differ, show, text, type_of
 
 _UNUSED = Use()
+_DROPPED = Use(loaded=False)
 _MAX_PASSES = 8
+_FIRST_IR_WITH_DEFAULTS = 4
+"""From here on, an initializer that is also an input is a default, and is loaded even if unread."""
 
 
 class Source(NamedTuple):
@@ -25,6 +28,8 @@ class Source(NamedTuple):
 
     proto: NodeProto
     form: Form
+    excused: bool = False
+    """It reads a tensor that is already at fault, which explains any conflict of its own."""
 
 
 class _Reader(NamedTuple):
@@ -129,7 +134,12 @@ class Builder:
             (text(t.values.name), store.claim(text(t.values.name)), t) for t in proto.sparse_initializer
         ]
         nodes, readers = self._nodes(proto.node, proto.doc_string, scope)
-        stored = [(key, store.dense(t, unique, _use(readers, key, t.dims))) for key, unique, t in dense]
+        ports = (*proto.output, *(proto.input if scope.forms.ir_version >= _FIRST_IR_WITH_DEFAULTS else ()))
+        loaded = readers.keys() | {text(info.name) for info in ports}
+        stored = [
+            (key, store.dense(t, unique, _use(readers, key, t.dims) if key in loaded else _DROPPED))
+            for key, unique, t in dense
+        ]
         stored += [(key, store.sparse(t, unique, _use(readers, key, t.dims))) for key, unique, t in sparse]
         initializers = tuple(
             value if key in (value.name, "") else replace(value, name=key) for key, value in stored
@@ -249,7 +259,7 @@ class Builder:
         return self._changed(node, replace(node, weights=(replace(value, name="value"),))) if value else node
 
     def _settled(self, nodes: list[Node], stored: dict[str, Value], inputs: set[str]) -> tuple[Node, ...]:
-        """With what depends on constants: which of several counts, and whether a Dropout drops."""
+        """With what depends on constants: which of several counts, whether a Dropout drops, and excuses."""
         constants: dict[str, int] = {}
         for index, node in enumerate(nodes):
             if node.weights:
@@ -273,4 +283,12 @@ class Builder:
                 value = nodes[constants[mode]].weights[0] if mode in constants else stored.get(mode)
                 if value and value.type.content == (1,):
                     nodes[index] = self._changed(node, replace(node, traits=node.traits | Trait.TRAINING))
+        if misfits := self._store.misfits:
+            values = stored | {name: nodes[index].weights[0] for name, index in constants.items()}
+            faulty = {name for name, value in values.items() if value.tensor in misfits}
+            nodes = [node if faulty.isdisjoint(node.inputs) else self._excused(node) for node in nodes]
         return tuple(nodes)
+
+    def _excused(self, node: Node) -> Node:
+        self.sources[node] = self.sources[node]._replace(excused=True)
+        return self._changed(node, replace(node, operator=replace(node.operator, shapes=None)))

@@ -111,7 +111,7 @@ class _Run:
             )
 
     def _node(self, node: Node, inputs: list[Fact], frame: _Frame) -> Sequence[Fact]:
-        proto, form = self._sources[node]
+        proto, form, excused = self._sources[node]
         if node.weights:
             return (_stored(node.weights[0]),)
         if frame.arguments is not None:
@@ -135,7 +135,7 @@ class _Run:
             result = step(node, proto, form, key[1], frame.forms.opset(form.domain) or 1)
             if result.fault is None:
                 self._steps[key] = result
-            self._report(node, result.fault, frame)
+            self._report(node, None if excused else result.fault, frame)
         if frame.depth > 1:
             frame.costs.append(_cost(node, form, inputs, result.outputs))
         return result.outputs

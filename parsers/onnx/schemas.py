@@ -146,18 +146,21 @@ class Forms:
         call_cost: Callable[[Node, Sequence[Type], Sequence[Type]], int | None],
         ir_version: int,
         judge: bool,
+        in_function: bool = False,
     ) -> None:
         self.opsets = opsets
         self.ir_version = ir_version
         self.judge = judge
         """False where the imports are lost or refused, so that no node can be held against them."""
+        self._in_function = in_function
+        """A function must import every domain that it uses, the runtime's own too."""
         self._functions = functions
         self._call_cost = call_cost
         self._forms: dict[tuple[object, ...], Form] = {}
         self._operators: dict[tuple[str, str], Operator] = {}
 
     def opset(self, domain: str) -> int | None:
-        return self.opsets.get(domain, contrib.MAX_OPSETS.get(domain))
+        return self.opsets.get(domain, None if self._in_function else contrib.MAX_OPSETS.get(domain))
 
     def of(self, proto: NodeProto, inputs: Sequence[str], outputs: Sequence[str]) -> Form:
         op, domain = text(proto.op_type), domain_of(proto.domain)
@@ -208,9 +211,12 @@ class Forms:
             )
             form = replace(form, operator=operator, call=key, fault=_call_fault(proto, function))
         elif self.judge:
-            form = replace(form, traits=Trait.UNKNOWN, fault=self._unknown_fault(op, domain, opset))
+            traits = Trait.NONE if _schema(domain, op, _UNBOUNDED) else Trait.UNKNOWN
+            form = replace(form, traits=traits, fault=self._unknown_fault(op, domain, opset))
         if opset is None:
-            form = replace(form, fault=f"uses {op} of the domain {domain}, which the model does not import")
+            importer = "its function" if self._in_function else "the model"
+            fault = f"uses {op} of the domain {domain or 'ai.onnx'}, which {importer} does not import"
+            form = replace(form, fault=fault)
         return form if self.judge else replace(form, fault=None, schema=None)
 
     def _known(self, form: Form, proto: NodeProto, schema: defs.OpSchema | None, opset: int) -> Form:

@@ -21,6 +21,8 @@ from parsers.onnx.values import filled, proto_of, show, show_shape, type_of
 _LARGEST = 2**62
 _READS_FLOATS = frozenset(("Resize", "Upsample", "Range", "OneHot"))
 _LABELS = re.compile(r"\[\w+Error\]|\(op_type:[^)]*\):?")
+# Inference calls two inputs that disagree "inferred" and "declared", which points at the wrong cause.
+_UNMERGED = re.compile(r"Can't merge shape info\..*Inferred=(\d+) Declared=(\d+) Dimension=(\d+)")
 _ERRORS = (shape_inference.InferenceError, checker.ValidationError)
 # What nanobind makes of other C++ exceptions. They are no verdict on the node.
 _GIVING_UP = (RuntimeError, ValueError, IndexError, OverflowError, MemoryError)
@@ -99,6 +101,7 @@ def _ask_onnx(
 
 def _refusal(node: Node, inputs: Sequence[Fact], error: Exception) -> Fault:
     reason = " ".join(_LABELS.sub("", str(error)).split()).rstrip(".")[:300]
+    reason = _UNMERGED.sub(r"the sizes \2 and \1 differ on axis \3", reason)
     given = [f"{name} ({show(fact.type)})" for name, fact in zip(node.inputs, inputs, strict=True) if name]
     listed = ", ".join(given[:4]) + (f" and {len(given) - 4:,} more" if len(given) > 4 else "")
     message = f"The {node.op} node {node.name} cannot run{f' on {listed}' if given else ''}: {reason}."

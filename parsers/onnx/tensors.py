@@ -31,6 +31,8 @@ _MAX_DIMS = 64
 class Use(NamedTuple):
     role: Role = "constant"
     node: str | None = None
+    loaded: bool = True
+    """False for an initializer that the runtime drops, as unread, before it looks at the data."""
 
 
 class Store:
@@ -41,6 +43,8 @@ class Store:
         self.companions = Companions(file, upload, self.problems)
         self.damaged: Tensor | None = None
         """The tensor in which the file is cut or malformed."""
+        self.misfits: set[Tensor] = set()
+        """Tensors whose data contradicts their type or shape, either of which may be what is wrong."""
         self._file = file
         self._upload = upload
         self._window = window
@@ -149,7 +153,7 @@ class Store:
             self._report_ignored(tensor, payload, None)
             return self.companions.place(tensor, proto)
         else:
-            return self._inline(tensor, payload)
+            return self._inline(tensor, payload, use)
         return tensor
 
     def _report_ignored(self, tensor: Tensor, payload: Payload, used: int | None) -> None:
@@ -164,7 +168,7 @@ class Store:
             return b"".join(self._window.read(offset, offset + size) for offset, size, _ in pieces)
         return tuple(Extent(self._file.local, offset, size) for offset, size, _ in pieces)
 
-    def _inline(self, tensor: Tensor, payload: Payload) -> Tensor:
+    def _inline(self, tensor: Tensor, payload: Payload, use: Use) -> Tensor:
         field = (
             RAW_DATA if RAW_DATA in payload.pieces and tensor.dtype != "string" else typed_field(tensor.dtype)
         )
@@ -183,7 +187,8 @@ class Store:
                 self._report(tensor, "file.corrupt", message)
                 return tensor
             wanted = typed.entries_for(tensor.dtype, tensor.count)
-            need, fits, actual = f"{wanted:,} entries", found == wanted, typed.bytes_of(tensor.dtype, found)
+            need = "1 entry" if wanted == 1 else f"{wanted:,} entries"
+            fits, actual = found == wanted, typed.bytes_of(tensor.dtype, found)
         if fits:
             self._report_ignored(tensor, payload, field)
             return replace(
@@ -196,7 +201,11 @@ class Store:
             hint = f"{tensor.dtype} belongs in {FIELD_NAMES[field]}, so the type or the field is wrong."
         sizes = {} if tensor.dtype == "string" else {"expected_bytes": expected, "actual_bytes": actual}
         message = f"{tensor.name} is {tensor.dtype} {show_shape(tensor.shape)} and needs {need}, but {has}."
-        self._report(tensor, "weights.size-mismatch", message, hint=hint, **sizes)
+        if not use.loaded:
+            message += " Nothing reads it, so the runtime still loads the model."
+        severity = None if use.loaded else "warning"
+        self._report(tensor, "weights.size-mismatch", message, hint=hint, severity=severity, **sizes)
+        self.misfits.add(tensor)
         return tensor
 
     def _typed(self, tensor: Tensor, field: int, payload: Payload) -> tuple[bytes | tuple[Extent, ...], int]:
@@ -245,7 +254,9 @@ def _sparse_fault(values: Tensor, indices: Tensor | None, shape: tuple[int, ...]
     if indices is None:
         return f"has {values.count:,} values and no indices" if values.count else None
     if indices.shape not in (values.shape, (values.count, len(shape))):
-        return f"has {values.count:,} values, but indices of the shape {show_shape(indices.shape)}"
+        return (
+            f"has values of the shape [{values.count}], but indices of the shape {show_shape(indices.shape)}"
+        )
     if indices.dtype not in ("int8", "int16", "int32", "int64"):
         return f"has indices of the type {indices.dtype}"
     if indices.data is None:

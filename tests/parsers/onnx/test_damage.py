@@ -33,10 +33,20 @@ def test_other_files_are_not_claimed(data, tmp_path):
     assert match(File.at("model.onnx", save(data, tmp_path))) is None
 
 
-def test_a_long_doc_string_does_not_hide_the_graph(tmp_path):
+@pytest.mark.parametrize("text", ["x" * 10_000, "two\nlines"], ids=["long", "two lines"])
+@pytest.mark.parametrize("field", ["doc_string", "producer_name"])
+def test_free_text_does_not_hide_the_graph(field, text, tmp_path):
     model = cnn()
-    model.doc_string = "x" * 10_000
+    setattr(model, field, text)
     assert match(File.at("model", save(model, tmp_path))) == "onnx"
+
+
+@pytest.mark.parametrize("ir_version", [9, 10])
+def test_a_text_mode_transfer_keeps_its_format(ir_version, tmp_path):
+    model = cnn()
+    model.ir_version = ir_version
+    report = audit(model.SerializeToString().replace(b"\n", b"\r\n"), tmp_path)
+    assert (report["format"], rules(report, "error")) == ("onnx", ["file.corrupt"])
 
 
 def test_a_cut_in_a_weight_names_it_and_keeps_what_came_before(tmp_path):

@@ -52,6 +52,11 @@ def with_input(name, shape):
     return changed(lambda model: model.graph.input.append(helper.make_tensor_value_info(name, 1, shape)))
 
 
+def with_short_spare(model):
+    model.graph.initializer.add(name="spare", data_type=1, dims=[4], raw_data=bytes(12))
+    return model
+
+
 REFUSED = {
     "short raw_data": (with_bias(raw_data=bytes(28)), SIZE),
     "long raw_data": (with_bias(raw_data=bytes(36)), SIZE),
@@ -60,6 +65,11 @@ REFUSED = {
     "long typed field": (with_bias(float_data=[1] * 9), SIZE),
     "wrong typed field": (with_bias(int32_data=[1] * 8), SIZE),
     "negative size": (with_bias(dims=[-1], raw_data=bytes(32)), SIZE),
+    "shape that fits neither data nor node": (with_bias(dims=[2], raw_data=bytes(32)), SIZE),
+    "type that fits neither data nor node": (with_field("w2", "data_type", 10), SIZE),
+    "short default of an unread input": (with_short_spare(with_input("spare", [4])), SIZE),
+    "short weight of a dead node": (with_short_spare(small("y = Relu (x) z = Neg (spare)")), SIZE),
+    "short weight as an output": (with_short_spare(parse("g (float[2] x) => (float[4] spare) {}")), SIZE),
     "unknown element type": (with_field("b1", "data_type", 99), CORRUPT),
     "cycle": (small("a = Add (x, y) y = Relu (a)"), "graph.cycle"),
     "cycle through a subgraph": (branching("(o) { o = Neg (z) }", after="z = Neg (y)"), "graph.cycle"),
@@ -99,6 +109,7 @@ REFUSED = {
     "sparse count wrong": (with_sparse([0, 1], [2], 1), SHAPE),
     "recursive function": (calling("{ b = local.f (a) }"), "graph.cycle"),
     "undefined name in a function": (calling("{ b = Neg (x) }"), UNDEFINED),
+    "domain that a function does not import": (calling("{ b = com.microsoft.Gelu (a) }"), INVALID),
     "call with an input too many": (calling("{ b = Neg (a) }", "y = local.f (x, x)"), INVALID),
     "conflict inside a call": (calling("{ c = Constant <value_ints = [1]> () b = Add (a, c) }"), CONFLICT),
     "no opset import": (changed(lambda model: model.ClearField("opset_import")), CORRUPT),
@@ -129,6 +140,7 @@ ACCEPTED = {
     "main graph out of order": (small("y = Relu (a) a = Neg (x)"), []),
     "output without a type": (parse("g (float[2] x) => (y) { y = Relu (x) }"), []),
     "initializer listed as an input": (with_input("b1", [8]), []),
+    "short initializer that nothing reads": (with_short_spare(cnn()), [SIZE, "weights.unused"]),
     "dead node": (small("y = Relu (x) z = Neg (x)"), ["graph.dead-node"]),
     "repeated output": (changed(lambda model: model.graph.output.append(model.graph.output[0])), []),
     "subgraph reuses a later name": (
@@ -164,10 +176,14 @@ def test_what_the_runtime_runs_passes(case, tmp_path):
     assert runtime_accepts(save(model, tmp_path))
 
 
-def test_an_unread_initializer_must_still_hold_what_it_declares(tmp_path):
-    model = cnn(spare=[4])
-    named(model, "spare").raw_data = bytes(12)
-    assert rules(audit(model, tmp_path), "error") == [SIZE]
+def test_an_operator_of_a_later_opset_is_not_called_unknown(tmp_path):
+    assert rules(audit(small("y = Gelu (x)"), tmp_path), "warning") == []
+
+
+def test_inputs_that_cannot_be_joined_are_given_with_their_sizes(tmp_path):
+    model = parse("g (float[1, 2] a, float[1, 3] b) => (y) { y = Concat <axis = 0> (a, b) }")
+    (finding,) = audit(model, tmp_path)["findings"]
+    assert finding["message"].endswith("the sizes 2 and 3 differ on axis 1.")
 
 
 def test_an_operator_of_an_imported_domain_is_only_a_warning(tmp_path):
