@@ -66,6 +66,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
             "control_socket_disable": True,
             "loglevel": "warning",
             "on_starting": _share_log,
+            "pre_request": _close_after_large_body,
             "post_fork": self._after_fork,
             "worker_exit": self._before_exit,
         }
@@ -100,6 +101,13 @@ def _share_log(arbiter: Any) -> None:
     gunicorn_log = logging.getLogger("gunicorn.error")
     gunicorn_log.handlers.clear()
     gunicorn_log.propagate = True
+
+
+def _close_after_large_body(process: Any, request: Any) -> None:
+    """A refusal leaves it unread. gunicorn then closes the connection, though it said keep-alive."""
+    headers = dict(request.headers)
+    if "TRANSFER-ENCODING" in headers or int(headers.get("CONTENT-LENGTH", 0)) >= 2**16:
+        request.force_close()
 
 
 def _listen(host: str, port: int, client_seconds: int) -> socket.socket:
