@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Select, or_, select
 from sqlalchemy.orm import Session, selectinload
 
+from store import tallies
 from store.columns import now
 from store.errors import NotFound
 from store.leases import at_once
@@ -117,6 +118,7 @@ def record_attempt(
         delivery.due_at = retry_at
     if attempt.status_code == 410 and webhook.url == claim.webhook.url:
         disable_webhook(session, webhook, "The endpoint answered 410 Gone.")
+    tallies.count_attempt(session, delivery.status)
 
 
 def _log_of(webhook: Webhook) -> Select[Delivery]:

@@ -54,10 +54,15 @@ def _probes(ours: Mapping[str, TensorEntry]) -> list[str]:
 
 
 def _holders(session: Session, fingerprint: str) -> set[int]:
-    holders = select(Tensor.analysis_id).filter_by(fingerprint=fingerprint).distinct().limit(HOLDERS)
-    found = set(session.scalars(holders.order_by(Tensor.analysis_id.desc())))
+    """Of any model: under a token's conditions, filling the limit could take the whole index.
+
+    The plain table has none. These ids lead only to audits, to which the conditions do apply.
+    """
+    index = Tensor.__table__.c
+    holders = select(index.analysis_id).where(index.fingerprint == fingerprint).distinct().limit(HOLDERS)
+    found = set(session.scalars(holders.order_by(index.analysis_id.desc())))
     if len(found) == HOLDERS:
-        found.update(session.scalars(holders.order_by(Tensor.analysis_id)))
+        found.update(session.scalars(holders.order_by(index.analysis_id)))
     return found
 
 

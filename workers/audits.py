@@ -13,7 +13,7 @@ from audit.findings import failed_analysis
 from audit.judgement import judge
 from audit.policy import DEFAULT_POLICY, Policy, PolicyError, parse_policy
 from audit.report import Analysis, FileEntry, Report
-from store import analyses, leases
+from store import analyses, leases, tallies
 from store.audits import get_audit
 from store.blobs import StorageUnavailable
 from store.columns import now
@@ -117,6 +117,7 @@ def _audit(context: Context, sandbox: Sandbox, claim: Claim, cancelled: Callable
             audit = leases.end(session, claim)
             analysis_id = rows if isinstance(rows, int) else analyses.save_analysis(session, rows)
             save_result(session, audit, report, analysis_id, reused=stored is not None)
+            tallies.count_audit(session, audit)
             return audit, announce(session, context.settings, audit, report["findings"])
 
     _spread_ending(context, *_outlasting_outage(commit, cancelled))
@@ -195,6 +196,7 @@ def _fail(context: Context, claim: Claim, error: str) -> None:
             leases.retry_later(session, claim, error)
             return
         audit = leases.end(session, claim, error=error)
+        tallies.count_audit(session, audit)
         endpoints = announce(session, context.settings, audit, [])
     _spread_ending(context, audit, endpoints)
 

@@ -12,7 +12,7 @@ from werkzeug.utils import send_file
 from werkzeug.wrappers import Response as BaseResponse
 from werkzeug.wsgi import FileWrapper
 
-from service.api.schemas import Input, Output, PageOf, replying_with
+from service.api.schemas import Input, Output, PageOf
 from service.auth import requires
 from service.bodies import CHUNK_BYTES
 from service.openapi import documented_as
@@ -29,6 +29,14 @@ blueprint = APIBlueprint("contents", __name__, tag="Results")
 MAX_VALUES = 10_000
 _READ_SECONDS = 25
 _GONE = {410: "Retention has removed the files"}
+_BYTES: dict[str, Any] = {"application/octet-stream": {}}
+_DOWNLOAD = {
+    "responses": {
+        "200": {"description": "The file", "content": _BYTES},
+        "206": {"description": "The range that was asked for", "content": _BYTES},
+        "304": {"description": "It has the hash in If-None-Match"},
+    }
+}
 
 
 class StoredFile(Output):
@@ -66,7 +74,7 @@ def require_contents(audit_id: int) -> None:
 
 
 def _gone(file: AuditFile) -> Gone:
-    return Gone(f"The file {file.path} of audit {file.audit_id} is no longer stored. Upload it again.")
+    return Gone(f"The file {file.path} is no longer stored, as after retention. The report is kept.")
 
 
 @blueprint.get("/audits/<int:audit_id>/files")
@@ -81,8 +89,8 @@ def list_files(audit_id: int) -> FilePage:
 
 @blueprint.get("/audits/<int:audit_id>/files/<path:path>")
 @requires("read")
-@documented_as(replying_with("application/octet-stream"))
-@blueprint.doc(responses={206: "The range that was asked for", 304: "Not modified", **_GONE})
+@documented_as(_DOWNLOAD)
+@blueprint.doc(responses={416: "The range is outside the file", **_GONE})
 def get_file(audit_id: int, path: str) -> BaseResponse:
     """Download the very file that was audited"""
     with reading() as session:

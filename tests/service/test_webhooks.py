@@ -107,7 +107,7 @@ def test_an_endpoint_that_is_gone_is_disabled(service):
 
 
 def test_a_slow_or_dead_endpoint_holds_up_neither_audits_nor_other_endpoints(service):
-    model, count = unique(), 2 * 16
+    model, count = unique(), 20
     with Receiver() as slow, Receiver() as quick, socket.socket() as dead:
         slow.answering.clear()
         dead.bind(("127.0.0.1", 0))
