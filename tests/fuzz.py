@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -79,7 +80,10 @@ def _sow(name, inputs, scratch):
             if sum(path.stat().st_size for path in folder.iterdir() if path.is_file()) > _SEED_BYTES:
                 continue
             for seed in {_encoded(folder, False), _encoded(folder, name != "archives")}:
-                if len(seed) <= _SEED_BYTES and name in ("archives", _analysed(seed, scratch)["format"]):
+                start = time.process_time()
+                fits = len(seed) <= _SEED_BYTES and name in ("archives", _analysed(seed, scratch)["format"])
+                # The tests of the limits make small files that take seconds, and would take all the time.
+                if fits and time.process_time() - start < 1:
                     (inputs / hashlib.sha256(seed).hexdigest()).write_bytes(seed)
 
 
