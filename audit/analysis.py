@@ -126,3 +126,6 @@ def warm_up() -> None:
     """Import every parser now, for a process that forks one child per audit."""
     for module in pkgutil.walk_packages(parsers.__path__, "parsers."):
         importlib.import_module(module.name)
+    importlib.import_module("encodings.utf_8_sig")
+    # onnx registers all of its schemas at the first look-up.
+    importlib.import_module("onnx.defs").has("Relu")

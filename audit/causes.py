@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from audit.findings import MAX_PER_RULE
+from audit.phrases import CUT_DOWNLOAD
 from parsers.impostors import DOWNLOAD_AGAIN, server_reply
 from parsers.model import Model, Problem, Tensor
 from parsers.upload import File
@@ -106,7 +107,7 @@ def _cut(problem: Problem, file: File) -> str | None:
     if short and file.size == 0:
         return f"{file.path} is empty: the step that should have written or copied it probably failed."
     if short and file.size % _BLOCK == 0:
-        return f"The file ends at a multiple of {_BLOCK:,} bytes: probably a cut download. Copy it again."
+        return f"The file ends at a multiple of {_BLOCK:,} bytes: {CUT_DOWNLOAD}. Copy it again."
     return None
 
 

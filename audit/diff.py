@@ -192,14 +192,22 @@ def _only_in(ours: Sequence[Finding], theirs: Sequence[Finding]) -> list[Finding
     return [f for f in ours if (f["rule"], f["node"], f["tensor"]) not in known]
 
 
+def _weight(change: TensorChange, counts: dict[str, int]) -> float:
+    """How much a change matters among those of its status."""
+    if change["status"] in ("added", "removed"):
+        return counts.get(change["after"] or change["before"] or "", 0)
+    return change["moved"]["relative"] if change["moved"] else 0
+
+
 def diff(before: Description, after: Description) -> Diff:
     old, new = before["summary"], after["summary"]
     across = before["format"] != after["format"]
     ops = Counter(new["ops"])
     ops.subtract(old["ops"])
+    counted = {t["name"]: t["count"] for side in (before, after) for t in side["tensors"]}
     tensors = sorted(
         _tensor_changes(before["tensors"], after["tensors"], across),
-        key=lambda t: (STATUSES.index(t["status"]), -t["moved"]["relative"] if t["moved"] else 0),
+        key=lambda t: (STATUSES.index(t["status"]), -_weight(t, counted)),
     )
     counts = Counter(tensor["status"] for tensor in tensors)
     return Diff(

@@ -126,6 +126,9 @@ def trace(graph: Graph) -> Flow:
             producers.setdefault(name, index)
     producers.pop("", None)
 
+    given = frozenset(value.name for value in (*graph.inputs, *graph.initializers))
+    # A node with no inputs may stand for a given value. Any other that makes one is a rival, not its source.
+    sources = {n: index for n, index in producers.items() if n not in given or not graph.nodes[index].inputs}
     read = {value.name for value in graph.outputs}
     needs: list[list[int]] = []
     children: dict[int, list[Flow]] = {}
@@ -135,7 +138,7 @@ def trace(graph: Graph) -> Flow:
             children[index] = [trace(subgraph) for subgraph in node.graphs]
             names += tuple(n for flow in children[index] for n in sorted(flow.read) if not flow.defines(n))
         read.update(names)
-        needed = [producers[name] for name in names if name in producers]
+        needed = [sources[name] for name in names if name in sources]
         needs.append(needed + [by_name[name] for name in node.after if name in by_name])
     read.discard("")
 
@@ -143,5 +146,4 @@ def trace(graph: Graph) -> Flow:
     forward = [[node for node in needed if node not in back] for needed in needs] if back else needs
     order, stuck = _sort(forward)
     cycles = sorted(_cycle(forward, knot) for knot in _knots(forward, stuck))
-    given = frozenset(value.name for value in (*graph.inputs, *graph.initializers))
     return Flow(graph, given, producers, read, needs, order + stuck, cycles, children)

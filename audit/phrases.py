@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+CUT_DOWNLOAD = "probably a cut download"
+"""The one guess among the causes: a hint from history may displace it."""
+
 
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

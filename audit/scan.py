@@ -85,7 +85,11 @@ def scan(
     files = list(dict.fromkeys(model.files))
     abandoned = threading.Event()
     with ThreadPoolExecutor(1) as hasher, Reader() as reader:
-        pending = {f: hasher.submit(_sha256, f, abandoned) for f in files if f.path not in hashes}
+        try:
+            pending = {f: hasher.submit(_sha256, f, abandoned) for f in files if f.path not in hashes}
+        except RuntimeError as error:
+            # At the memory limit there is no room for a thread's stack.
+            raise MemoryError from error
         try:
             scanner = Scanner(reader, advance)
             figures = {t: Figures() if t.file in skipped else scanner.measure(t) for t in model.tensors}

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from audit.exports import Subject
+from audit.exports.plain import printable
 from audit.report import Analysis, overall_verdict
 from cli import options
 from cli.output import Destinations
@@ -66,6 +67,8 @@ def check(
         subjects, text, markdown = [], "", ""
         for folder, analysis in found:
             before = _baseline_for(analysis, baselines, len(found) == 1)
+            if baseline and not before:
+                click.echo(printable(f"The baseline has no model at {analysis['entry']}."), err=True)
             name = baseline.as_posix() if baseline and before else None
             report = judge(analysis, policy, baseline=before, baseline_name=name)
             subjects.append(Subject(report, folder.as_posix()))

@@ -17,6 +17,7 @@ _MODEL_SUFFIXES = (
     *(".onnx", ".ort", ".param", ".ncnnmodel", ".cfg.ncnn", ".t7"),
     *(".pt", ".pth", ".ptl", ".safetensors", ".gguf"),
 )
+_DOUBTFUL_SUFFIXES = (".bin", ".json", ".zip", ".gz", ".tgz", ".tar", ".ckpt", ".net", ".model", ".dat")
 _SUPPORTED = (
     "Weighbridge reads ONNX, ORT, ncnn, PNNX, TorchScript, PyTorch, Torch7, TF.js, safetensors and GGUF."
 )
@@ -57,10 +58,16 @@ def listed(paths: Sequence[str]) -> str:
     return ", ".join(paths[:_LISTED]) + more
 
 
+def _is_named_as_model(file: File) -> bool:
+    # The pnnx converter always leaves a picture of its graph for viewers, which no runtime loads.
+    name = file.name.lower()
+    return name.endswith(_MODEL_SUFFIXES) and not name.endswith(".pnnx.onnx")
+
+
 def _unrecognized(file: File) -> Problem:
     message = (
         f"{file.path} is not a model in any known format. "
-        f"It has {file.size:,} bytes and starts with {file.head[:8].hex(' ')}."
+        f"Its length is {file.size:,}, and it starts with {file.head[:8].hex(' ')}."
     )
     return impostor(file) or Problem("file.unrecognized", message, _SUPPORTED, file=file.path)
 
@@ -138,13 +145,15 @@ class Search:
     def failures(self, allow_none: bool = False) -> Iterator[Model]:
         """After the search: files named as models that are none, or why there is no model at all."""
         others = [file for file in self._others if file not in self._claimed]
-        suspects = [file for file in others if file.name.lower().endswith(_MODEL_SUFFIXES)]
+        suspects = [file for file in others if _is_named_as_model(file)]
         if self._found or allow_none:
             for file in suspects:
                 yield Model(None, (file,), problems=tuple(self._problems(file)))
             return
         suspects += [f for f in others if f not in suspects and (self._faults.get(f) or lfs_pointer(f))]
-        suspects = suspects or [file for file in others if impostor(file)]
+        doubtful = (f for f in others if len(others) == 1 or f.name.lower().endswith(_DOUBTFUL_SUFFIXES))
+        suspects = suspects or list(filter(impostor, doubtful))
+        others = [file for file in others if file.archive is None]
         problems = [problem for file in suspects for problem in self._problems(file)]
         if not problems:
             paths = [file.path for file in others]

@@ -32,11 +32,5 @@ class Format(Protocol):
 
 
 def formats() -> Iterator[Format]:
-    for name in _MODULES:
-        try:
-            module = importlib.import_module(f"parsers.{name}")
-            if hasattr(module, "match"):
-                yield cast(Format, module)
-        except ModuleNotFoundError as error:
-            if error.name != f"parsers.{name}":
-                raise
+    """Each is imported when its turn comes, so a model in an early one loads none of the later."""
+    return (cast(Format, importlib.import_module(f"parsers.{name}")) for name in _MODULES)

@@ -11,6 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from audit.judgement import has_invalid_size
+from audit.phrases import CUT_DOWNLOAD
 from audit.report import Analysis, Description, FileEntry, Finding
 from parsers.discovery import listed
 from store.analyses import load_analysis
@@ -18,7 +19,6 @@ from store.facets import facet_join
 from store.tables import Audit, JudgedFinding
 
 _UNFITTING = ("weights.size-mismatch", "weights.shape-mismatch", "weights.missing", "file.corrupt")
-_CUT_GUESS = "probably a cut download"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ def with_history(session: Session, audit: Audit, analysis: Analysis) -> Analysis
 
     def hinted(finding: Finding) -> Finding:
         # Weights that once fitted a graph were not cut.
-        refuted = same_weights and _CUT_GUESS in (finding["hint"] or "")
+        refuted = same_weights and CUT_DOWNLOAD in (finding["hint"] or "")
         return {
             **finding,
             "hint": f"{history} {finding['hint']}" if finding["hint"] and not refuted else history,

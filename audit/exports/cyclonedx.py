@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cyclonedx.model import HashAlgorithm, HashType, Property
+from cyclonedx.model import ExternalReference, ExternalReferenceType, HashAlgorithm, HashType, Property, XsUri
 from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
@@ -46,6 +46,10 @@ def _component(subject: Subject, reference: str) -> Component:
         properties=[
             Property(name=printable(f"weighbridge:{name}"), value=printable(str(value)))
             for name, value in facts
+        ],
+        external_references=[
+            ExternalReference(type=ExternalReferenceType.STATIC_ANALYSIS_REPORT, url=XsUri(url))
+            for url in filter(None, [subject.url])
         ],
         components=[
             Component(

@@ -218,9 +218,9 @@ _RULES = (
     Rule(
         "security.embedded-code",
         "warning",
-        "The file holds a compiled Lua function.",
-        "Bytecode cannot be checked, and is tied to one Lua version.",
-        "Remove functions from the model before saving it.",
+        "The file holds a compiled Lua function, or TorchScript code that reads or writes files.",
+        "Running the model can do more than compute, and what it does cannot be checked.",
+        "Remove that code from the model before saving it.",
     ),
     Rule(
         "security.unknown-class",

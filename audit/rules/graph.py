@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from operator import eq
 
 from audit.flow import Flow
 from audit.phrases import count_of, size_text
@@ -14,7 +17,9 @@ from parsers.model import Model, Node, Problem, Runtime, Severity, Tensor, Trait
 
 _CYCLE_NAMES = 8
 _SUGGESTIONS = 20
-_SUGGESTION_CANDIDATES = 5000
+_CANDIDATES = 2000
+_FINALISTS = 5
+_NAME_LENGTH = 256
 _LEFTOVER_ELEMENTS = 16
 """Exporters leave small constant nodes behind, which cost nothing."""
 
@@ -52,8 +57,17 @@ class _Scope:
 
 def _suggestion(name: str, flow: Flow) -> str | None:
     """A near miss among the values that nothing reads, as a rename leaves behind."""
-    unread = [n for n in (*flow.producers, *sorted(flow.given)) if n not in flow.read and len(n) < 256]
-    close = difflib.get_close_matches(name[:256], unread[:_SUGGESTION_CANDIDATES], 1, 0.6)
+    name = name[:_NAME_LENGTH]
+    unread = (
+        n for n in (*flow.producers, *sorted(flow.given)) if n not in flow.read and len(n) < _NAME_LENGTH
+    )
+
+    def common_ends(other: str) -> int:
+        return sum(map(eq, name, other)) + sum(map(eq, reversed(name), reversed(other)))
+
+    # difflib is too slow to try them all.
+    candidates = heapq.nlargest(_FINALISTS, islice(unread, _CANDIDATES), key=common_ends)
+    close = difflib.get_close_matches(name, candidates, 1, 0.6)
     return f"Nothing reads {close[0]}: perhaps it was renamed." if close else None
 
 
@@ -123,19 +137,22 @@ def _duplicate_values(scope: _Scope, runtime: Runtime) -> Iterator[Problem]:
             message = f"{count:,} weights{scope.place} are named {name}. The runtime takes the last."
             yield Problem(rule, message, tensor=name, severity="warning")
     for index, node in enumerate(graph.nodes):
-        for position, name in enumerate(node.outputs):
+        made: set[str] = set()
+        for name in filter(None, node.outputs):
+            repeated = name in made
+            made.add(name)
             first = flow.producers.get(name, index)
             severity: Severity | None = None
             if first != index:
                 if runtime.lazy and graph.nodes[first].name == node.name:
                     continue
                 rival = f"{graph.nodes[first].name} makes too"
-            elif name and position and name in node.outputs[:position]:
+            elif repeated:
                 rival = "is another of its own outputs"
             elif runtime.strict and name in flow.given:
                 rival = "is also a weight" if name in stored else "is also an input"
                 severity = "warning" if name in stored and node.weights else None
-            elif runtime.strict and scope.outer and name and scope.inherits(name):
+            elif runtime.strict and scope.inherits(name):
                 rival = "an outer graph has already defined"
             else:
                 continue
@@ -169,6 +186,8 @@ def _leftovers(scope: _Scope) -> Iterator[Problem]:
     needed = {index for reader in dead for index in flow.needs[reader]}
     for index in sorted(dead - needed):
         node = graph.nodes[index]
+        if not flow.given.isdisjoint(node.outputs) and not node.weights:
+            continue
         if any(node.inputs) or node.graphs:
             message = f"Nothing{scope.place} reads the result of the {node.op} node {node.name}."
             if len(dead) > 1 and any(other in dead for other in flow.needs[index]):

@@ -12,7 +12,7 @@ from audit.phrases import count_of
 from audit.policy import FLOAT_DTYPES, Policy
 from audit.report import Description, Finding, model_bytes
 
-_NO_BASELINE = "was not applied: there is no baseline to compare with."
+_NO_BASELINE = "was not applied: this model has no baseline to compare with."
 
 
 def _limits(model: Description, policy: Policy) -> Iterator[Finding]:

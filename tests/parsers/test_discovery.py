@@ -21,6 +21,7 @@ CLUTTER = {
     "labels.txt": "3\n1\nstop\n",
     "photo.png": POINTER,
     "__init__.py": "",
+    "signs.pnnx.onnx": b"\x3a\x02\x12\x00",
     ".DS_Store": b"\0\0\0\1Bud1",
     "._signs.onnx": b"\0\5\x16\7",
     "__MACOSX/top/._signs.param": b"\0\5\x16\7",
@@ -226,3 +227,11 @@ def test_a_fault_in_a_parser_fails_the_model_and_spares_the_others(tmp_path, mon
         for a in analyses_of(write_files(tmp_path, NCNN | ONNX))
     }
     assert found == {"ncnn": ["audit.failed"], "onnx": []}
+
+
+def test_pages_and_empty_files_among_clutter_are_not_taken_for_a_lost_model(tmp_path):
+    files = {"e.txt": "", "index.html": "<!doctype html><p>", "weights.zip": zipped({"a": "x"})}
+    report = audit_folder(write_files(tmp_path, files))
+    assert [f["message"] for f in report["findings"]] == [
+        "There is no model in e.txt, index.html, weights.zip."
+    ]

@@ -25,7 +25,11 @@ def subjects(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
     odd = {HOSTILE: np.array([1, np.nan], "f4"), "mask": np.array([0, -np.inf], "f4")}
     return [
-        Subject(judge(analysed(sample(folder / "a", "signs-server", "1"))), "models"),
+        Subject(
+            judge(analysed(sample(folder / "a", "signs-server", "1"))),
+            "models",
+            url="http://127.0.0.1:1/audits/7",
+        ),
         Subject(judge(analysed(sample(folder / "b", "signs-mobile", "2"))), "my models/é"),
         Subject(judge(analysed(save_safetensors(folder / "c", odd)), parse_policy(WAIVER, "p.toml"))),
     ]

@@ -95,6 +95,7 @@ def test_nothing_is_concluded_from_absence_in_a_partial_graph():
         (graph([PATH], outputs=""), ("error", "graph.missing-output", None)),
         (graph([PATH, node("b", "x", "y")]), ("error", "graph.duplicate-value", "b")),
         (graph([node("a", "", "x"), PATH]), ("error", "graph.duplicate-value", "a")),
+        (graph([node("a", "x", "x"), PATH]), ("error", "graph.duplicate-value", "a")),
         (graph([node("a", "x", "y y")]), ("error", "graph.duplicate-value", "a")),
         (graph([PATH], inputs="x x"), ("error", "graph.duplicate-value", "x")),
         (graph([node("a", "x", "h"), node("a", "h", "y")]), ("error", "graph.duplicate-node", "a")),
