@@ -1,0 +1,167 @@
+"""The manual's commands are run as they are written."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from audit.policy import parse_policy
+from audit.rules.catalogue import RULES
+from cli.rules import markdown_table
+from tests.audit.models import sample
+from tests.cli.running import environment, weighbridge
+from tests.programs import program
+from tests.servers import ADMIN_TOKEN, Service, eventually
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# The tests' own environment stands in for the one that make would set up.
+MAKE = [f"VENV={sys.prefix}", *(f"--assume-old={sys.prefix}/{name}" for name in (".run", ".test"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("docs")) as service:
+        yield service
+
+
+@pytest.fixture
+def shell(server, tmp_path):
+    """Runs a script in a repository that holds the models of the examples."""
+    sample(tmp_path / "models", "signs-server", "2")
+    sample(tmp_path / "released", "signs-server", "1")
+    sample(tmp_path / "mobile", "signs-mobile", "1")
+    sample(tmp_path / "cut", "signs-mobile", "2")
+
+    def run(script, status=0, **variables):
+        settings = {"WEIGHBRIDGE_URL": server.url, "WEIGHBRIDGE_TOKEN": ADMIN_TOKEN} | variables
+        command = ["bash", "-e", "-o", "pipefail", "-c", script]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment(**settings), capture_output=True, text=True
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        block
+        for page in ("README.md", "docs/ci.md", "docs/comparing.md")
+        for block in blocks(page, "sh")
+        if not block.startswith("make")
+    ],
+    ids=lambda script: script.split("\n")[0][:40],
+)
+def test_each_example_succeeds(shell, script):
+    output = shell(script + "complete -p weighbridge" if "COMPLETE" in script else script)
+    assert re.match("PASS|DIFF|complete", output)
+
+
+def test_make_run_serves_the_demo_and_prints_a_curl_line_that_works(tmp_path):
+    assert "make run\n" in blocks("README.md", "sh")
+    output = tmp_path / "output"
+    command = [program("make"), "run", *MAKE, "ARGS=--port 0"]
+    with output.open("w") as stream:
+        variables = environment(WEIGHBRIDGE_DATA_DIR=tmp_path / "data")
+        make = subprocess.Popen(command, cwd=ROOT, env=variables, stdout=stream, process_group=0)
+    try:
+        line = eventually(lambda: re.search(r"curl .*\n", output.read_text()))[0]
+        reply = subprocess.run([program("curl"), *shlex.split(line)[1:]], capture_output=True, env=variables)
+        assert b'"verdict":"pass"' in reply.stdout.replace(b" ", b"")
+    finally:
+        os.killpg(make.pid, signal.SIGTERM)
+        make.wait(60)
+
+
+def test_make_test_runs_the_tests():
+    assert "make test\n" in blocks("README.md", "sh")
+    command = [program("make"), "test", *MAKE, "ARGS=-n 0 -p no:cacheprovider tests/cli/test_pipelines.py"]
+    done = subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True, text=True)
+    assert done.returncode == 0
+    assert " passed in " in done.stdout
+
+
+def test_the_readme_shows_what_check_prints(tmp_path):
+    done = weighbridge("check", "signs.param", cwd=sample(tmp_path, "signs-mobile", "2"), COLUMNS=100)
+    assert blocks("README.md", "text") == [done.stdout]
+
+
+def test_the_gitlab_and_jenkins_jobs_write_the_report_that_they_publish(shell, tmp_path):
+    job = yaml.safe_load(blocks("docs/ci.md", "yaml")[1])["audit-model"]
+    (stage,) = blocks("docs/ci.md", "groovy")
+    for script, report in (
+        ("\n".join(job["script"]), job["artifacts"]["reports"]["junit"]),
+        (re.search("sh '(.*)'", stage)[1], re.search("junit '(.*)'", stage)[1]),
+    ):
+        shell(script)
+        assert "<testsuites" in (tmp_path / report).read_text()
+        (tmp_path / report).unlink()
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "verdict"), [({}, 0, "pass"), ({"model": "", "path": "models\ncut\n"}, 1, "fail")]
+)
+def test_the_action_audits_with_the_documented_inputs(shell, tmp_path, changes, status, verdict):
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    given = yaml.safe_load(blocks("docs/ci.md", "yaml")[0])["jobs"]["audit"]["steps"][1]["with"] | changes
+    step = action["runs"]["steps"][-1]
+    variables = {
+        name: given.get(re.search(r"inputs\.(\w+)", value)[1], "")
+        for name, value in step["env"].items()
+        if not name.startswith("WEIGHBRIDGE_")
+    }
+    (tmp_path / "runner").mkdir()
+    (tmp_path / "runner/weighbridge").symlink_to(sys.prefix)
+    shell(
+        step["run"], status, RUNNER_TEMP=tmp_path / "runner", GITHUB_OUTPUT=tmp_path / "outputs", **variables
+    )
+    assert (tmp_path / "outputs").read_text() == f"verdict={verdict}\n"
+    assert (tmp_path / "report.sarif").stat().st_size
+
+
+def test_actionlint_accepts_the_action_in_the_documented_workflow(tmp_path):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".github/workflows").mkdir(parents=True)
+    (tmp_path / "action.yml").write_text((ROOT / "action.yml").read_text())
+    workflow = blocks("docs/ci.md", "yaml")[0].replace("OWNER/weighbridge@main", "./")
+    for text, status in ((workflow, 0), (workflow.replace("path: ", "paths: "), 1)):
+        (tmp_path / ".github/workflows/models.yml").write_text(text)
+        done = subprocess.run([program("actionlint")], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("changed", "status"), [("mobile/signs.bin", 0), ("cut/signs.bin", 1)])
+def test_the_pre_commit_hook_audits_the_model_of_a_changed_file(shell, changed, status):
+    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    assert yaml.safe_load(blocks("docs/ci.md", "yaml")[2])["repos"][0]["hooks"] == [{"id": hook["id"]}]
+    assert re.search(hook["files"], changed)
+    assert "signs.param" in shell(f"{hook['entry']} {changed}", status)
+
+
+def test_the_documented_policy_is_valid():
+    assert parse_policy(blocks("docs/policy.md", "toml")[0], "example").max_ir_version == 9
+
+
+def test_the_table_of_rules_is_current():
+    assert (ROOT / "docs/rules.md").read_text().endswith(markdown_table(list(RULES.values())))
+
+
+def test_every_link_between_pages_leads_somewhere():
+    links = [
+        (page, target) for page in PAGES for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    ]
+    assert links
+    assert [(page.name, target) for page, target in links if not (page.parent / target).exists()] == []
