@@ -16,12 +16,13 @@ from apiflask import APIFlask
 from flask import Blueprint, Response, g, request
 from flask.json.provider import DefaultJSONProvider
 from flask_wtf.csrf import generate_csrf  # type: ignore[import-untyped]
+from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.routing import IntegerConverter
 
 from service import api, dashboard, health, metrics
 from service.auth import guard
 from service.openapi import describe
-from service.problems import API_PREFIX, handle_errors
+from service.problems import API_PREFIX, handle_errors, problem
 from service.state import State
 from store.logins import LOGIN_LIFETIME
 from store.shared_values import cookie_key
@@ -81,6 +82,7 @@ def create_app(context: Context, url: str, is_stopping: Callable[[], bool] = lam
     app.config.update(
         # Uploads do not count: service/bodies.py reads them past Flask, under a limit of their own.
         MAX_CONTENT_LENGTH=_MAX_SMALL_BODY_BYTES,
+        MAX_FORM_MEMORY_SIZE=_MAX_SMALL_BODY_BYTES,
         PERMANENT_SESSION_LIFETIME=LOGIN_LIFETIME,
         SESSION_COOKIE_NAME="weighbridge_session",
         SESSION_COOKIE_SAMESITE="Lax",
@@ -100,6 +102,7 @@ def create_app(context: Context, url: str, is_stopping: Callable[[], bool] = lam
     app.after_request(_end_request)
     guard(app)
     handle_errors(app)
+    app.register_error_handler(RequestEntityTooLarge, _name_limit)
     describe(app)
     return app
 
@@ -109,6 +112,13 @@ def _blueprints(package: ModuleType) -> Iterator[Blueprint]:
     for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
         if blueprint := getattr(import_module(module.name), "blueprint", None):
             yield blueprint
+
+
+def _name_limit(error: RequestEntityTooLarge) -> Response:
+    """Werkzeug's own refusal does not say what the limit is."""
+    if error.description != RequestEntityTooLarge.description:
+        return problem(413, str(error.description))
+    return problem(413, f"The request is larger than the limit of {_MAX_SMALL_BODY_BYTES:,} bytes.")
 
 
 def _begin_request() -> None:
