@@ -58,6 +58,8 @@ def collect(database: Database, blobs: Blobs, keep: timedelta, *, dry_run: bool)
     dropped.deliveries = _drop_rows(
         database, Delivery.id, Delivery.audit_id.is_(None) & (Delivery.finished_at < time - GRACE), dry_run
     )
+    if not dry_run:
+        blobs.remove_unfinished(time - GRACE)
     return dropped
 
 
