@@ -25,16 +25,17 @@ ORDERS: dict[str, ColumnElement[Any] | QueryableAttribute[Any]] = {
 
 def search_tensors(
     session: Session, analysis_id: int, text: str, dtype: str, order: str, *, descending: bool, rows: slice
-) -> tuple[Sequence[TensorEntry], int]:
-    """The tensors in `rows`, and how many match in all."""
-    query = select(Tensor.document).filter_by(analysis_id=analysis_id)
+) -> tuple[list[tuple[int, TensorEntry]], int]:
+    """The tensors in `rows` with their stored positions, and how many match in all."""
+    query = select(Tensor.position, Tensor.document).filter_by(analysis_id=analysis_id)
     if text:
         query = query.where(Tensor.name.icontains(text, autoescape=True))
     if dtype:
         query = query.where(Tensor.dtype == dtype)
     key = ORDERS[order].desc() if descending else ORDERS[order].asc()
-    found = session.scalars(query.order_by(key.nulls_last(), Tensor.position).slice(rows.start, rows.stop))
-    return found.all(), session.scalars(query.with_only_columns(func.count(Tensor.position))).one()
+    found = session.execute(query.order_by(key.nulls_last(), Tensor.position).slice(rows.start, rows.stop))
+    tensors = [(position, tensor) for position, tensor in found]
+    return tensors, session.scalars(query.with_only_columns(func.count(Tensor.position))).one()
 
 
 def dtypes_of(session: Session, analysis_id: int) -> Sequence[str]:

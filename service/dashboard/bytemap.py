@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from audit.report import Description, Finding, TensorEntry
 
-_SLOTS = 400
+_SLOTS = 120
 """Neighbours that together fill less than one of this many parts of the map are drawn as one."""
 
 
@@ -28,6 +28,8 @@ class ByteMap:
     left_over: int
     """Bytes at the end that no layer reads."""
     absent: bool
+    is_estimate: bool
+    """The type of some tensor was lost with its bytes, so the full size is a guess."""
 
     @property
     def extent(self) -> int:
@@ -74,7 +76,8 @@ def byte_maps(report: Description) -> list[ByteMap]:
     for path, tensors in by_file.items():
         size, own = sizes.get(path, 0), [finding for finding in errors if finding["file"] == path]
         layers = _layers(tensors, size, {finding["tensor"] for finding in errors}, has_error=bool(own))
-        maps.append(ByteMap(path, size, layers, _left_over(own, size), absent=path not in sizes))
+        is_estimate = any(tensor["dtype"] == "unknown" for tensor in tensors)
+        maps.append(ByteMap(path, size, layers, _left_over(own, size), path not in sizes, is_estimate))
     return sorted(maps, key=lambda found: not found.faulty)
 
 

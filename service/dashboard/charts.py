@@ -7,9 +7,19 @@ from audit.report import TensorEntry
 Point = tuple[float, float]
 
 
-def trend(values: Sequence[int | None], top: int | None = None) -> list[Point | None]:
-    """Evenly spaced points on a scale from zero to `top`, by default the largest value."""
-    top = top or max((value or 0 for value in values), default=0) or 1
+def sparkline(sizes: Sequence[int]) -> list[Point]:
+    """Centred on its own range, which is widened so that a change of a few bytes stays flat."""
+    low, high = min(sizes), max(sizes)
+    extent, step = max(high - low, high / 4, 1), 100 / max(len(sizes) - 1, 1)
+    return [
+        (round(n * step, 2), round(50 - 100 * (size - (low + high) / 2) / extent, 2))
+        for n, size in enumerate(sizes)
+    ]
+
+
+def trend(values: Sequence[int | None]) -> list[Point | None]:
+    """Evenly spaced points on a scale from zero to the largest value."""
+    top = max((value or 0 for value in values), default=0) or 1
     return [
         None
         if value is None

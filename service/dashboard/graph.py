@@ -6,11 +6,12 @@ from itertools import islice
 
 from flask import Blueprint, render_template, request
 
-from audit.report import Finding, GraphView
+from audit.report import Finding, GraphView, WeightLink
 from service.auth import requires
 from service.dashboard.graphs import scopes
-from service.dashboard.graphs.diagram import Diagram, diagram_of
+from service.dashboard.graphs.diagram import Diagram, diagram_of, is_constant
 from service.dashboard.graphs.drawing import WIDTH, draw
+from service.dashboard.graphs.folding import MOST_UNFOLDED
 from service.dashboard.graphs.layout import Layout, lay_out, layout_key
 from service.state import reading, writing
 from store.analyses import load_graph
@@ -76,7 +77,9 @@ def drawing(audit_id: int) -> str:
         for finding in reversed(subject.findings)
         if finding["node"] and not finding["waived"] and finding["severity"] != "info"
     }
-    diagram = diagram_of(scope.graph, marks, request.args.get("open", "").split("."), at)
+    may_unfold = len(scope.graph["nodes"]) <= MOST_UNFOLDED
+    whole = may_unfold and request.args.get("open") == "all"
+    diagram = diagram_of(scope.graph, marks, None if whole else request.args.get("open", "").split("."), at)
     layout = _cached_layout(subject.analysis_id, diagram)
     return render_template(
         "graph/drawing.html",
@@ -84,6 +87,8 @@ def drawing(audit_id: int) -> str:
         at=at,
         lost=name if name and at is None else None,
         diagram=diagram,
+        whole=whole,
+        may_unfold=may_unfold,
         drawing=draw(diagram, layout),
         outcome=layout["outcome"],
         width=WIDTH,
@@ -117,18 +122,27 @@ def panel(audit_id: int) -> str:
     node = nodes[at]
     read = {edge["name"] for edge in node["inputs"]}
     made = {edge["name"] for edge in node["outputs"]}
-    weights = node["weights"][:_WEIGHTS]
+    makers = {e["name"]: n for n, other in enumerate(nodes) for e in other["outputs"] if e["name"] in read}
+    weights = node["weights"] + [
+        WeightLink(argument=edge["argument"], tensor=weight["tensor"])
+        for edge in node["inputs"]
+        if edge["name"] in makers and is_constant(maker := nodes[makers[edge["name"]]])
+        for weight in maker["weights"]
+    ]
     with reading() as session:
-        tensors = tensors_named(session, subject.analysis_id, [weight["tensor"] for weight in weights])
+        tensors = tensors_named(
+            session, subject.analysis_id, [weight["tensor"] for weight in weights[:_WEIGHTS]]
+        )
     return render_template(
         "graph/node.html",
         audit_id=audit_id,
         scope=scope,
         node=node,
-        weights=weights,
+        weights=weights[:_WEIGHTS],
+        more_weights=len(weights[_WEIGHTS:]),
         tensors=tensors,
         findings=[finding for finding in subject.findings if finding["node"] == node["name"]],
-        makers={e["name"]: n for n, other in enumerate(nodes) for e in other["outputs"] if e["name"] in read},
+        makers=makers,
         readers=[
             (n, other) for n, other in enumerate(nodes) if any(e["name"] in made for e in other["inputs"])
         ],

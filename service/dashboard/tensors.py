@@ -18,7 +18,7 @@ _ROWS = 100
 @requires("read")
 def page(audit_id: int) -> str:
     text, dtype = request.args.get("q", "").strip(), request.args.get("dtype", "")
-    listing = requested_listing(_ROWS, ORDERS, "position")
+    listing = requested_listing(_ROWS, ORDERS, "-bytes")
     with reading() as session:
         audit = get_audit(session, audit_id)
         if audit.analysis_id is None:

@@ -12,8 +12,9 @@ from markupsafe import Markup, escape
 
 from audit.exports import FORMS
 from audit.exports.plain import label_of, printable
+from audit.interface import type_text
 from audit.phrases import amount_text, count_of, size_text
-from audit.report import Dims
+from audit.report import Dims, Port, TensorEntry
 from audit.rules.catalogue import RULES
 from service.dashboard import charts
 from store import tokens
@@ -49,6 +50,12 @@ def dims(shape: Dims | None) -> str:
     if shape is None:
         return ""
     return "\N{MULTIPLICATION SIGN}".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def typed(value: Port | TensorEntry) -> str:
+    """`float32 [1, 3]`, as the reports spell it."""
+    shape = value["shape"]
+    return type_text(Port(name="", dtype=value["dtype"], shape=None if shape is None else [*shape]))
 
 
 def clipped(text: str, length: int) -> str:
@@ -115,12 +122,9 @@ def _if_known(spell: Callable[[Any], str]) -> Callable[[Any], str]:
 @blueprint.record_once
 def _install(setup: BlueprintSetupState) -> None:
     environment = setup.app.jinja_env
-    environment.trim_blocks = environment.lstrip_blocks = True
+    spellings = (ago, clipped, dims, growth, printable, prose, setting, share, typed, web_link)
     environment.filters.update(
-        {
-            spell.__name__: spell
-            for spell in (ago, clipped, dims, growth, printable, prose, setting, share, web_link)
-        },
+        {spell.__name__: spell for spell in spellings},
         amount=_if_known(amount_text),
         counted=count_of,
         figure=_if_known("{:.4g}".format),

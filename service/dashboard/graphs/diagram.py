@@ -42,8 +42,6 @@ class Diagram:
     """In the order of the flow, as far as there is one."""
     arrows: Sequence[Arrow]
     opened: Sequence[Group]
-    constants: int
-    """Nodes that are left out, since they only hold a value for their readers."""
 
     @property
     def links(self) -> list[tuple[int, int]]:
@@ -52,19 +50,24 @@ class Diagram:
 
 
 def diagram_of(
-    graph: GraphEntry, marks: Mapping[str, str], open_keys: Collection[str], reveal: int | None = None
+    graph: GraphEntry, marks: Mapping[str, str], open_keys: Collection[str] | None, reveal: int | None = None
 ) -> Diagram:
-    """`marks` holds severities by node name. The groups around the node at `reveal` are open too."""
+    """`marks` holds severities by node name. With `open_keys` None, nothing is folded.
+
+    Constants are left out, as they only hold a value for their readers. The node at `reveal` always shows.
+    """
     nodes = graph["nodes"]
     ports, arrows = _flow(graph)
     read = {arrow.source for arrow in arrows if arrow.target < len(nodes)}
     fed = {arrow.target for arrow in arrows} | {a.source for a in arrows if a.target >= len(nodes)}
     inputs = {port["name"] for port in graph["inputs"]}
-    constants = {n for n in read - fed if n < len(nodes) and _is_constant(nodes[n], inputs, marks)}
-    top = fold({n: node["name"] for n, node in enumerate(nodes) if n not in constants})
+    constants = {n for n in read - fed if n < len(nodes) and is_constant(nodes[n], inputs)}
+    constants = {n for n in constants if nodes[n]["name"] not in marks}
+    names = {n: node["name"] for n, node in enumerate(nodes) if n not in constants}
+    top = list(names) if open_keys is None else fold(names)
     around = [] if reveal is None else [group.key for group in groups_around(top, reveal)]
-    shown, opened = unfold(top, {*open_keys, *around})
-    parts = [*shown, *range(len(nodes), len(nodes) + len(ports))]
+    shown, opened = unfold(top, {*(open_keys or ()), *around})
+    parts = [*shown, *constants & {reveal}, *range(len(nodes), len(nodes) + len(ports))]
 
     rank = _ranks(len(nodes) + len(ports), arrows)
     parts.sort(key=lambda part: sorted(rank[n] for n in members_of(part))[len(members_of(part)) // 2])
@@ -79,12 +82,12 @@ def diagram_of(
             return _group_box(part, nodes, marks)
         return _node_box(part, nodes[part], marks) if part < len(nodes) else ports[part - len(nodes)]
 
-    return Diagram([box(part) for part in parts], list(joined.values()), opened, len(constants))
+    return Diagram([box(part) for part in parts], list(joined.values()), opened)
 
 
-def _is_constant(node: NodeEntry, inputs: Collection[str], marks: Mapping[str, str]) -> bool:
+def is_constant(node: NodeEntry, inputs: Collection[str] = ()) -> bool:
     is_fed = node["inputs"] or any(output["name"] in inputs for output in node["outputs"])
-    return node["category"] == "data" and not is_fed and not node["graphs"] and node["name"] not in marks
+    return node["category"] == "data" and not is_fed and not node["graphs"]
 
 
 def _flow(graph: GraphEntry) -> tuple[list[Box], list[Arrow]]:
@@ -95,7 +98,7 @@ def _flow(graph: GraphEntry) -> tuple[list[Box], list[Arrow]]:
     ports: list[Box] = []
 
     def add_port(port: Port, role: str) -> int:
-        ports.append(Box("port", "", port["name"], " ".join(filter(None, (role, port["dtype"])))))
+        ports.append(Box("port", "", port["name"], ", ".join(filter(None, (role, port["dtype"])))))
         return len(nodes) + len(ports) - 1
 
     for port in graph["inputs"]:

@@ -9,7 +9,9 @@ from service.dashboard.graphs.diagram import Box, Diagram, label_of
 from service.dashboard.graphs.layout import Layout
 
 WIDTH = 176
-_GAP = 42
+_GAP = 46
+_STEM = 17
+"""An arrow leaves its row straight, which keeps it clear of its label."""
 _MARGIN = 24
 _FAN = 22
 """Between arrows that meet one box."""
@@ -97,5 +99,5 @@ def draw(diagram: Diagram, layout: Layout) -> Drawing:
 def _bend(from_x: float, from_y: float, to_x: float, to_y: float) -> str:
     if abs(to_x - from_x) < 1:
         return f"V{to_y:.0f}"
-    middle = (from_y + to_y) / 2
-    return f"C{from_x:.0f},{middle + 8:.0f} {to_x:.0f},{middle - 4:.0f} {to_x:.0f},{to_y:.0f}"
+    middle = (from_y + _STEM + to_y) / 2
+    return f"v{_STEM}C{from_x:.0f},{middle + 6:.0f} {to_x:.0f},{middle - 4:.0f} {to_x:.0f},{to_y:.0f}"

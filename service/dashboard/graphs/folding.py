@@ -8,6 +8,8 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 FOLD_ABOVE = 300
+MOST_UNFOLDED = 6000
+"""The nodes of the largest graph that may be drawn whole."""
 _WIDEST = 150
 """More parts than this in one group are gathered into runs."""
 _RUN = 40

@@ -16,6 +16,7 @@ from fast_sugiyama import from_edges
 _SPACING = 200
 # The library gives a passing link half of the spacing plus half of this.
 _LINK_ALLOWANCE = -110
+_LINK_REACH = 8
 _MEMORY_BYTES = 2**30
 
 
@@ -33,6 +34,7 @@ def solve(count: int, links: Sequence[tuple[int, int]]) -> dict[str, object]:
     for positions, _, _, steps in sorted(parts, key=lambda part: -len(part[0])):
         least, top = min(x for _, (x, _) in positions), max(y for _, (_, y) in positions)
         found = {int(n): (round(left + x - least), round((top - y) / _SPACING)) for n, (x, y) in positions}
+        _keep_apart(found)
         places |= {~n: place for n, place in found.items() if n < 0}
         onward = {int(source): int(target) for source, target in steps or ()}
         for source, target in ((int(a), int(b)) for a, b in steps or () if int(a) < 0):
@@ -46,6 +48,15 @@ def solve(count: int, links: Sequence[tuple[int, int]]) -> dict[str, object]:
     rows = max(int(len(loose) ** 0.5), 1)
     places |= {box: (left + n // rows * _SPACING, n % rows) for n, box in enumerate(loose)}
     return {"places": [places[box] for box in range(count)], "bends": [bends.get(link, []) for link in links]}
+
+
+def _keep_apart(places: dict[int, tuple[int, int]]) -> None:
+    """In a tangled graph the library at times puts neighbours on top of each other."""
+    taken: dict[int, int] = {}
+    for n, (x, row) in sorted(places.items(), key=lambda item: item[1]):
+        reach = _SPACING // 2 if n < 0 else _LINK_REACH
+        x = max(x, taken.get(row, x - reach) + reach)
+        places[n], taken[row] = (x, row), x + reach
 
 
 def main() -> None:

@@ -69,9 +69,10 @@ function go(fields, near) {
   draw(next, near);
 }
 
-function activate({ at, scope = state.scope, node, group, fold }) {
+function activate({ at, scope = state.scope, node, group, fold, open: all }) {
   const open = state.open.split(".").filter(Boolean);
   if (node) go({ node });
+  else if (all !== undefined) go({ scope, open: all, at: all && state.at });
   else if (group) go({ scope, open: [...open, group].join(".") }, group.split("x")[0]);
   else if (fold) go({ scope, open: open.filter((key) => key !== fold).join(".") }, fold.split("x")[0]);
   else if (scope !== state.scope) go({ scope, at });
@@ -81,7 +82,7 @@ function activate({ at, scope = state.scope, node, group, fold }) {
   } else go({ scope, open: state.open, at });
 }
 
-const ACTIVE = ".box[role], a[data-scope], a[data-node], button[data-fold]";
+const ACTIVE = ".box[role], a[data-scope], a[data-node], .trail button";
 
 explorer.addEventListener("click", (event) => {
   const target = event.target.closest(ACTIVE);

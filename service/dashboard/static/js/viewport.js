@@ -77,7 +77,7 @@ export class Viewport {
 
   // `place` is how far down the stage the box ends up.
   show(box, place = 0.5) {
-    if (this.scale < 0.7) this.scale = 1;
+    if (this.scale < 0.9) this.scale = 1;
     const { x, y } = this.#middleOf(box);
     this.#centre(x, y + ((0.5 - place) * this.stage.clientHeight) / this.scale);
   }

@@ -1,0 +1,278 @@
+"""The dashboard in real Chromium. Every test also fails on a console error or a request to another host."""
+
+import re
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+from tests.servers import Receiver, Service, unique
+from tests.service.dashboard.browsing import chromium, log_in
+from tests.service.dashboard.models import blocks, branching
+from tests.service.uploads import cut, sound
+
+PATIENCE = 60_000
+MARKUP = "</title></text><img/src=x/onerror=alert(1)>'\"&"
+_DROP = """files => {
+  const dataTransfer = new DataTransfer();
+  for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+  document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+}"""
+
+expect.set_options(timeout=PATIENCE)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def site(browser, tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("site")) as running:
+        yield running
+    assert "Traceback" not in running.log
+
+
+@pytest.fixture
+def complaints():
+    found = []
+    yield found
+    assert found == []
+
+
+@pytest.fixture
+def page(browser, site, complaints):
+    def note_stranger(request):
+        if not request.url.startswith((f"{site.url}/", "data:")):
+            complaints.append(request.url)
+
+    with browser.new_context(base_url=site.url) as context:
+        context.set_default_timeout(PATIENCE)
+        page = context.new_page()
+        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.on("request", note_stranger)
+        page.on(
+            "dialog",
+            lambda dialog: dialog.accept() if dialog.type == "confirm" else complaints.append(dialog),
+        )
+        log_in(page)
+        yield page
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def forgive_refusal(complaints, status):
+    """Chromium logs each reply of 400 or more as an error."""
+    assert f"status of {status}" in complaints.pop()
+
+
+def violations(page):
+    found = Axe().run(page).response["violations"]
+    serious = (violation for violation in found if violation["impact"] in ("serious", "critical"))
+    return [(page.url, violation["id"], node["html"]) for violation in serious for node in violation["nodes"]]
+
+
+def test_a_dropped_model_is_audited_traced_to_its_node_and_waived(page, site):
+    name = unique()
+    page.evaluate(_DROP, [[path, list(data)] for path, data in cut().items()])
+    model = page.get_by_role("textbox", name="Model", exact=True)
+    expect(model).to_have_value("net")
+    model.fill(name)
+    assert violations(page) == []
+    press(page, "Upload")
+    expect(page.get_by_role("heading", name="Failed with 1 error")).to_be_visible()
+    expect(page.locator(".bytemap")).to_contain_text("32 bytes short")
+
+    page.get_by_role("link", name="Node dense").click()
+    expect(page.locator(".box.error[aria-current]")).to_contain_text("dense")
+    expect(page.locator(".box.error")).to_be_in_viewport()
+    expect(page.locator(".panel")).to_contain_text("weights.size-mismatch")
+
+    page.get_by_role("link", name="Overview").click()
+    press(page, "Waive")
+    page.get_by_label("Reason").fill("Known to be cut")
+    press(page, "Waive and run again")
+    expect(page.get_by_role("heading", name="Passed with 1 waived finding")).to_be_visible()
+    expect(page.locator(".finding")).to_contain_text("Waived: Known to be cut")
+    assert [audit["verdict"] for audit in site.get(f"/models/{name}/history")["items"]] == ["pass", "fail"]
+
+
+def test_two_ticked_versions_are_compared_and_one_is_pinned(page, site):
+    name = unique()
+    first, _, _ = (site.audit(sound(start=start), model=name) for start in (1, 5, 9))
+    page.goto(f"/models/{name}")
+    page.get_by_role("button", name="Pin", exact=True).last.click()
+    expect(page.get_by_text("which is pinned")).to_contain_text("version 1")
+    assert site.get(f"/models/{name}")["pinned_audit_id"] == first["id"]
+    press(page, "Unpin")
+    expect(page.get_by_text("unless one is pinned")).to_be_visible()
+
+    for version in (2, 3, 1):
+        page.get_by_label(f"Compare version {version}").check()
+    press(page, "Compare")
+    expect(page.get_by_role("heading", name="1 of 1 tensor changed")).to_be_visible()
+    expect(page.locator("main")).to_contain_text("From version 1 to version 3")
+    expect(page.locator("tbody tr")).to_contain_text(re.compile(r"1\.125\s*was 0\.125"))
+    expect(page.locator(".histogram path")).to_have_count(2)
+
+
+def test_a_webhook_is_added_tested_and_redelivered(page):
+    with Receiver(500) as receiver:
+        page.get_by_role("link", name="Settings").click()
+        press(page, "Add a webhook")
+        page.get_by_label("URL").fill(receiver.url)
+        page.get_by_role("textbox", name="Models").fill("none-such, nor-this-*")
+        assert violations(page) == []
+        press(page, "Add")
+        expect(page.locator("#secret-text")).to_contain_text("whsec_")
+        secret = page.locator("#secret-text").inner_text()
+        press(page, "Done")
+        page.get_by_role("link", name=receiver.url).click()
+        expect(page.locator(".heading")).to_contain_text("none-such, nor-this-*")
+        press(page, "Send a test")
+        expect(page.locator(".delivery")).to_contain_text("HTTP 500")
+        press(page, "Redeliver")
+        expect(page.locator(".delivery .status")).to_have_text("Delivered")
+        first, second = receiver.wait_for(2)[:2]
+        assert first.verified(secret) == second.verified(secret)
+        press(page, "Disable")
+        expect(page.locator(".heading")).to_contain_text("Disabled")
+
+
+def test_a_token_is_shown_once_works_and_is_revoked(page, site):
+    name = unique("ci")
+    page.goto("/settings/tokens")
+    press(page, "Create a token")
+    page.get_by_label("Name", exact=True).fill(name)
+    page.get_by_label("Expires").select_option("7")
+    press(page, "Create")
+    expect(page.locator("#secret-text")).to_contain_text("wb_")
+    client = site.client(page.locator("#secret-text").inner_text())
+    assert client.get("/models").status_code == 200
+    press(page, "Done")
+    row = page.get_by_role("row", name=name)
+    row.get_by_role("button", name="Revoke").click()
+    expect(row).to_contain_text("Revoked")
+    assert client.get("/models").status_code == 401
+
+
+def test_a_fault_in_a_policy_is_shown_at_its_line(page, site, complaints):
+    name = site.audit(sound())["model"]
+    page.goto(f"/models/{name}/policy")
+    editor = page.get_by_role("textbox", name="Policy")
+    editor.fill('fail_on = "warning"\nmax_bites = 1\n')
+    press(page, "Save the policy")
+    expect(page.locator("#policy-refusal")).to_contain_text("line 2")
+    assert editor.evaluate("e => e.value.slice(e.selectionStart, e.selectionEnd)") == "max_bites = 1"
+    forgive_refusal(complaints, 422)
+    editor.fill("max_bytes = 1\n")
+    press(page, "Save the policy")
+    expect(page.get_by_role("button", name="Remove")).to_be_visible()
+    expect(editor).to_have_value("max_bytes = 1\n")
+    assert site.api.get(f"/models/{name}/policy").text == "max_bytes = 1\n"
+
+
+def test_filters_and_order_are_kept_in_the_url(page, site):
+    prefix = unique()
+    site.audit(sound(), model=f"{prefix}-sound")
+    site.audit(cut(), model=f"{prefix}-cut")
+    page.goto(f"/?q={prefix}")
+    page.get_by_role("link", name="Size", exact=True).click()
+    expect(page.locator("tbody th")).to_have_text([f"{prefix}-sound", f"{prefix}-cut"])
+    page.wait_for_load_state()
+    page.get_by_label("Verdict").select_option("fail")
+    expect(page).to_have_url(f"{site.url}/?q={prefix}&verdict=fail&sort=-size")
+    expect(page.locator("tbody th")).to_have_text([f"{prefix}-cut"])
+
+
+def test_the_graph_opens_subgraphs_reads_values_and_works_by_keyboard(page, site):
+    page.goto(site.audit(branching())["url"] + "/graph")
+    panel = page.locator(".panel")
+    page.locator(".box.error", has_text="choose").press("Enter")
+    panel.get_by_role("link", name="Open then_branch").press("Enter")
+    page.locator(".box.error", has_text="Mul").click()
+    panel.get_by_text("First values").click()
+    expect(panel.locator("pre")).to_have_text("0.5, 1.5, nan, -2")
+    page.reload()
+    expect(page.locator(".box[aria-current]")).to_contain_text("Mul")
+
+    page.get_by_label("Find a node").fill("SOFTMAX")
+    page.keyboard.press("Enter")
+    expect(page.locator(".box[aria-current]")).to_contain_text("finish")
+    expect(panel.locator(".documentation")).to_contain_text("exponential")
+    expect(panel.get_by_text("axis", exact=True)).to_be_hidden()
+    panel.get_by_text("1 at its default").click()
+    expect(panel.get_by_text("axis", exact=True)).to_be_visible()
+    page.go_back()
+    expect(page.locator(".box[aria-current]")).to_contain_text("Mul")
+
+    page.get_by_role("link", name="Main graph").click()
+    expect(page.locator(".box", has_text="Identity")).to_have_count(1)
+    page.get_by_role("link", name="Runtime").click()
+    expect(page.locator(".box.node .title")).to_have_text(["If", "Softmax"])
+
+
+def test_a_graph_of_5000_nodes_folds_is_searched_and_moves(page, site):
+    page.goto(site.audit(blocks(1250))["url"] + "/graph")
+    page.locator(".box.group").first.click()
+    expect(page.get_by_role("button", name="Fold block0 to")).to_be_visible()
+    page.get_by_label("Find a node").fill("block1111/left")
+    page.locator(".matches a").click()
+    chosen = page.locator(".box[aria-current]")
+    expect(chosen).to_contain_text("block1111/left")
+    expect(chosen).to_be_in_viewport()
+    assert page.locator(".box").count() < 150
+
+    start = chosen.bounding_box()
+    page.mouse.move(start["x"] - 150, start["y"])
+    page.mouse.down()
+    page.mouse.move(start["x"] - 100, start["y"] - 30, steps=3)
+    page.mouse.up()
+    moved = chosen.bounding_box()
+    assert (moved["x"] - start["x"], moved["y"] - start["y"]) == pytest.approx((50, -30), abs=1)
+    press(page, "Zoom in")
+    assert chosen.bounding_box()["width"] == pytest.approx(start["width"] * 1.25, abs=2)
+    press(page, "Fold block1111")
+    expect(page.locator(".box.node")).to_have_count(0)
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 375)])
+def test_every_page_is_accessible_fits_the_screen_and_keeps_names_as_text(page, site, scheme, width):
+    model = site.audit(sound(layer=MARKUP), version=MARKUP, branch=MARKUP, commit=MARKUP)["model"]
+    audit = site.audit(cut(layer=MARKUP), model=model, ci_url=f"{site.url}/{MARKUP}")["url"]
+    site.api.post(
+        f"/models/{model}/waivers", json={"rule": "weights.nan", "reason": MARKUP}
+    ).raise_for_status()
+    with Receiver() as receiver:
+        webhook = site.add_webhook(receiver, ["gate.failed"], models=["none-such"])["id"]
+        site.api.post(f"/webhooks/{webhook}/ping", params={"wait": 60}).raise_for_status()
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": width, "height": 800})
+    shown = {
+        f"/?q={model}": model,
+        f"/models/{model}": "</title>",
+        f"/models/{model}/policy": MARKUP,
+        audit: MARKUP,
+        f"{audit}/tensors": MARKUP,
+        f"{audit}/graph?at=1": "Attributes",
+        f"{audit}/compare": MARKUP,
+        f"/settings/webhooks/{webhook}": "Delivered",
+        "/settings/webhooks": receiver.url,
+        "/settings/tokens": "this login",
+        "/settings/changes": "waiver.created",
+        "/reference": "Upload a model",
+        "/login": "Token",
+    }
+    found = []
+    for url, text in shown.items():
+        page.goto(url)
+        expect(page.locator("main")).to_contain_text(text)
+        expect(page.locator("main img")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, url
+        found += violations(page)
+    assert found == []
