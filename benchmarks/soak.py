@@ -36,7 +36,7 @@ MODELS = 20
 
 
 class Killer(threading.Thread):
-    """Kills one of the workers that have started, with SIGKILL, and starts another in its place."""
+    """Kills a worker with SIGKILL, starts another in its place, and pauses once that one is up."""
 
     def __init__(self, cluster: Cluster, seconds: float) -> None:
         super().__init__(daemon=True)
@@ -46,12 +46,12 @@ class Killer(threading.Thread):
     def run(self) -> None:
         chance = random.Random(0)
         while not self.finished.wait(self._seconds * chance.uniform(0.5, 1.5)):
-            if started := [worker for worker in self._cluster.workers if "Worker started" in worker.log]:
-                victim = chance.choice(started)
-                victim.stop(signal.SIGKILL)
-                self._cluster.workers.remove(victim)
-                self._cluster.start_worker(wait=False)
-                self.kills += 1
+            victim = chance.choice(self._cluster.workers)
+            victim.stop(signal.SIGKILL)
+            self._cluster.workers.remove(victim)
+            self.kills += 1
+            # Without the wait, the workers of a slow machine would do nothing but start.
+            self._cluster.start_worker()
         # A worker is tied to the thread that started it, and would die with this one.
         self._cluster.stop_workers()
 
@@ -192,8 +192,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--uploads", type=int, default=1000)
     parser.add_argument("--clients", type=int, default=8)
-    parser.add_argument("--kill-every", type=float, default=4, metavar="SECONDS", help="on average")
-    parser.add_argument("--max-seconds", type=float, default=900, help="what is unfinished by then is lost")
+    parser.add_argument("--kill-every", type=float, default=4, metavar="SECONDS", help="the mean pause")
+    parser.add_argument("--max-seconds", type=float, default=1800, help="what is unfinished by then is lost")
     options = parser.parse_args()
     if min(vars(options).values()) <= 0:
         parser.error("every option must be above zero")

@@ -151,7 +151,7 @@ class S3(Server):
         try:
             if not self.client.list_buckets().get("Buckets"):
                 self.client.create_bucket(Bucket=self.bucket)
-            # Content is taken only once the volume server has joined. A very small object would not need it.
+            # Content is taken only once the volume server has joined.
             return self.client.put_object(Bucket=self.bucket, Key="ready", Body=os.urandom(2**16))
         except (BotoCoreError, ClientError):
             return False

@@ -137,6 +137,7 @@ def test_its_commands_and_settings_make_a_working_installation(services, tmp_pat
         postgres = stack.enter_context(Postgres(login["POSTGRES_USER"], login["POSTGRES_PASSWORD"]))
         postgres.execute(f"CREATE DATABASE {login['POSTGRES_DB']}")
         containers = Containers(tmp_path, postgres.port, SECRETS | {"WEIGHBRIDGE_WEBHOOK_ALLOW": "127.0.0.1"})
+        program("pg_isready")
         assert containers.is_healthy("postgres")
         stack.enter_context(ComposedRedis(containers))
         migration = containers.run("migrate")

@@ -52,7 +52,7 @@ def half_an_upload(ledger):
     whole = f"POST {request.url.path} HTTP/1.1\r\n{head}\r\n".encode() + request.read()
     with socket.create_connection(("127.0.0.1", service.port), timeout=90) as client:
         client.sendall(whole[: 2**21])
-        eventually(lambda: any(list(folder.glob("2")) for folder in temporary_files(service.folder)))
+        eventually(lambda: any((folder / "2").exists() for folder in temporary_files(service.folder)))
         yield client, whole[2**21 :]
 
 

@@ -18,9 +18,10 @@ def broken_model(padding=0):
     return files | {"notes.txt": f"{number}".encode().ljust(padding)} if padding else files
 
 
-def temporary_files(*folders):
+def temporary_files(folder):
+    """In each of the data folders that `folder` holds."""
     places = ("scratch", "incoming", "blobs/incoming")
-    return [path for folder in folders for place in places for path in folder.glob(f"**/{place}/*")]
+    return [path for place in places for path in folder.glob(f"*/{place}/*")]
 
 
 class Ledger:

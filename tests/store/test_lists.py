@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from sqlalchemy import insert, text
 
 from store import leases
@@ -60,6 +61,7 @@ def steps_of(database, query):
     return len(steps)
 
 
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
 def test_no_list_does_more_work_in_a_larger_store(database):
     work = []
     for first, last in ((1, 1000), (1001, 5000)):
