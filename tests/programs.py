@@ -64,7 +64,9 @@ def free_ports(count):
 
 def descendants(pid):
     """Process ids, each parent before its children."""
-    listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True, check=True)
+    listing = subprocess.run(
+        [program("ps"), "-A", "-o", "pid=,ppid="], capture_output=True, text=True, check=True
+    )
     parents = dict(map(int, line.split()) for line in listing.stdout.splitlines())
     found = [pid]
     for parent in found:
