@@ -116,7 +116,7 @@ def test_two_ticked_versions_are_compared_and_one_is_pinned(page, site):
         page.get_by_label(f"Compare version {version}").check()
     press(page, "Compare")
     expect(page.get_by_role("heading", name="1 of 1 tensor changed")).to_be_visible()
-    expect(page.locator("main")).to_contain_text("From version 1 to version 3")
+    expect(page.locator("#main")).to_contain_text("From version 1 to version 3")
     expect(page.locator("tbody tr")).to_contain_text(re.compile(r"1\.125\s*was 0\.125"))
     expect(page.locator(".histogram path")).to_have_count(2)
 
@@ -271,8 +271,8 @@ def test_every_page_is_accessible_fits_the_screen_and_keeps_names_as_text(page, 
     found = []
     for url, text in shown.items():
         page.goto(url)
-        expect(page.locator("main")).to_contain_text(text)
-        expect(page.locator("main img")).to_have_count(0)
+        expect(page.locator("#main")).to_contain_text(text)
+        expect(page.locator("#main img")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= width, url
         found += violations(page)
     assert found == []
