@@ -14,7 +14,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder, Service(folder, "--demo") as service, chromium() as browser:
         (failed,) = service.get("/audits", verdict="fail")["items"]
-        page = browser.new_page(base_url=service.url, viewport={"width": 1120, "height": 820})
+        page = browser.new_page(base_url=service.url, viewport={"width": 1120, "height": 756})
         log_in(page)
         page.goto(failed["url"])
         page.screenshot(path=DOCS / "images" / "audit.png")
