@@ -19,7 +19,7 @@ ORDERS: dict[str, ColumnElement[Any] | QueryableAttribute[Any]] = {
     "format": Audit.format,
     "size": Audit.file_bytes,
     "parameters": Audit.parameters,
-    "uploaded": Audit.id,
+    "uploaded": Model.latest_audit_id,
 }
 _IS_LATEST = Model.latest_audit_id == Audit.id
 _MAX_CHOICES = 500
@@ -61,8 +61,13 @@ def search_models(
         if value := getattr(wanted, kind):
             query = query.join(*facet_join(Audit.id, kind, value))
     key = ORDERS[order].desc() if descending else ORDERS[order].asc()
-    found = session.scalars(query.order_by(key.nulls_last(), Audit.id.desc()).slice(rows.start, rows.stop))
-    return found.all(), session.scalars(query.with_only_columns(func.count(Audit.id))).one()
+    # The default order is unique and never null, so an index can give it.
+    keys = [key] if order == "uploaded" else [key.nulls_last(), Audit.id.desc()]
+    found = session.scalars(query.order_by(*keys).slice(rows.start, rows.stop)).all()
+    count = query.with_only_columns(func.count(Audit.id))
+    if wanted == Search():
+        count = select(func.count(Model.latest_audit_id))
+    return found, session.scalars(count).one()
 
 
 def totals(session: Session) -> Totals:
