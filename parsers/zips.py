@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from parsers.limits import EXPANSION_ALLOWANCE, MAX_EXPANSION, MAX_STRUCTURE_BYTES, require_within
@@ -44,8 +44,19 @@ def _name(info: zipfile.ZipInfo) -> str:
         return info.filename
 
 
+def _require_own_directory(file: File, infos: list[zipfile.ZipInfo]) -> None:
+    """The last directory in a file may be that of a zip inside it, or of a second copy behind it."""
+    start = min((info.header_offset for info in infos), default=file.size)
+    if start > 0 and file.head.startswith(SIGNATURE):
+        message = (
+            f"{file.path} ends in the directory of another zip, which starts at byte {start:,}: "
+            "it is cut short, or two files were joined."
+        )
+        raise Malformed(message, start)
+
+
 def read_directory(file: File) -> dict[str, Record]:
-    """The records by name, without folders. Raises Malformed if the zip is cut or damaged."""
+    """The records by name, without folders. Raises Malformed if the zip is cut, damaged or ambiguous."""
     with file.open() as stream:
         try:
             infos = zipfile.ZipFile(stream).infolist()
@@ -55,7 +66,8 @@ def read_directory(file: File) -> dict[str, Record]:
                 "it is cut short or damaged."
             )
             raise Malformed(message, file.size) from None
-        records = {}
+        _require_own_directory(file, infos)
+        records: dict[str, Record] = {}
         for info in infos:
             name = _name(info)
             if name.endswith("/"):
@@ -68,6 +80,8 @@ def read_directory(file: File) -> dict[str, Record]:
             fault = None
             if info.header_offset < 0 or signature != SIGNATURE:
                 fault = "is not where the zip's directory places it"
+            elif name in records:
+                fault = "is one of two records of one name, and readers differ on which they take"
             elif info.flag_bits & 1:
                 fault = "is encrypted"
             elif not deflated and info.compress_type != zipfile.ZIP_STORED:
@@ -82,9 +96,14 @@ def read_directory(file: File) -> dict[str, Record]:
             records[name] = Record(
                 name, file, offset, info.file_size, info.compress_size, info.CRC, deflated, is_link
             )
-    limit = EXPANSION_ALLOWANCE + MAX_EXPANSION * file.size
-    require_within(sum(r.size for r in records.values()), limit, f"bytes unpacked from {file.path}")
+    require_modest(records.values(), file)
     return records
+
+
+def require_modest(records: Iterable[Record], file: File) -> None:
+    """Raises LimitExceeded for records that would unpack to far more than the file's size."""
+    limit = EXPANSION_ALLOWANCE + MAX_EXPANSION * file.size
+    require_within(sum(record.size for record in records), limit, f"bytes unpacked from {file.path}")
 
 
 def local_names(file: File, most: int = 10_000) -> Iterator[str]:

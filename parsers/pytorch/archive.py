@@ -5,12 +5,11 @@ from __future__ import annotations
 import itertools
 import re
 import struct
-import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from parsers import zips
-from parsers.limits import EXPANSION_ALLOWANCE, MAX_EXPANSION, MAX_STRUCTURE_BYTES, require_within
+from parsers.limits import MAX_STRUCTURE_BYTES, require_within
 from parsers.model import Checksum, Malformed, Problem
 from parsers.upload import Extent, File, Upload, is_litter
 
@@ -78,28 +77,9 @@ def _kind_of_cut(file: File) -> str | None:
     return "torchscript" if any(map(_NUMBERED.fullmatch, names)) else None
 
 
-def _directory(file: File) -> dict[str, zips.Record]:
-    """Raises Malformed too for the directory of a zip further in, as in a file that is written twice."""
-    records = zips.read_directory(file)
-    *_, name_length, extra_length = _LOCAL_HEADER.unpack_from(file.head.ljust(_LOCAL_HEADER.size))
-    is_folder = file.read(_LOCAL_HEADER.size, name_length).endswith(b"/")
-    start = min((record.offset for record in records.values()), default=0)
-    if not is_folder and start > _LOCAL_HEADER.size + name_length + extra_length:
-        message = f"{file.path} ends in the directory of another zip, which starts near byte {start:,}."
-        raise Malformed(message, start)
-    return records
-
-
-def has_namesakes(file: File) -> bool:
-    """Whether two records have one name. torch ignores case, and may read either."""
-    with zipfile.ZipFile(file.local) as archive:
-        names = [name.lower() for name in archive.namelist()]
-    return len(set(names)) < len(names)
-
-
 def format_of(file: File) -> str | None:
     try:
-        names = list(_directory(file))
+        names = list(zips.read_directory(file))
     except Malformed:
         return _kind_of_cut(file)
     return kind_of(_inner_names(names)) or kind_of(set(names))
@@ -150,9 +130,11 @@ class Archive:
         self.partial: str | None = None
         """The record in which a cut falls."""
         try:
-            records = _directory(file)
+            records = zips.read_directory(file)
         except Malformed as error:
             records = self._salvage(error)
+        self.has_namesakes = len({name.lower() for name in records}) < len(records)
+        """torch ignores case, and may read either of two records whose names differ in nothing else."""
         self.top = _top_folder(records)
         if not self.cut and not kind_of(_inner_names(list(records))):
             self.top = ""
@@ -171,8 +153,7 @@ class Archive:
         for record, whole in _surviving(self.file):
             records[record.name] = record
             self.partial = None if whole else record.name
-        limit = EXPANSION_ALLOWANCE + MAX_EXPANSION * self.file.size
-        require_within(sum(r.size for r in records.values()), limit, f"bytes unpacked from {self.file.path}")
+        zips.require_modest(records.values(), self.file)
         return records
 
     def _chunks(self, name: str) -> Iterator[bytes]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from parsers.model import Checksum, Problem
 from parsers.pytorch.allowed import Inspector
-from parsers.pytorch.archive import WEIGHTS_RECORD, Archive, has_namesakes
+from parsers.pytorch.archive import WEIGHTS_RECORD, Archive
 from parsers.pytorch.ledger import Blob, Ledger
 from parsers.pytorch.pickles import Pickle, interpret
 from parsers.pytorch.rebuilding import Storages
@@ -87,7 +87,7 @@ class Contents:
     def _check_layout(self) -> None:
         archive = self.archive
         version = archive.version()
-        if not archive.cut and has_namesakes(archive.file):
+        if not archive.cut and archive.has_namesakes:
             self.corrupt(f"{self._path} has two records of one name, so torch may not read the one checked.")
         elif not archive.top:
             hint = "It was probably unpacked and zipped again. Zip the folder, not the files in it."
