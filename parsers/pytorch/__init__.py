@@ -48,6 +48,7 @@ def open_model(file: File, upload: Upload) -> Model:
         return checkpoints.open_zip(file, upload)
     if file.head.startswith(_PREVIEW):
         return checkpoints.unsupported(file, "torchscript", "a container from a preview of PyTorch 1.0")
-    if _STREAM.match(file.head):
-        return streams.open_stream(file)
-    return tars.open_tar(file) if _is_tar(file.head) else streams.open_bare_pickle(file)
+    # torch tries a file as a tar first, and a tar's first name can look like the start of a stream.
+    if _is_tar(file.head) or tars.starts_as_tar(file):
+        return tars.open_tar(file)
+    return streams.open_stream(file) if _STREAM.match(file.head) else streams.open_bare_pickle(file)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from parsers.model import Problem
 from parsers.pytorch.elements import ELEMENTS, KINDS
 from parsers.pytorch.layers import LAYER_CLASSES
-from parsers.pytorch.records import Global
+from parsers.pytorch.records import Global, Instance
 from parsers.pytorch.wording import capped, listed, printable
 
 _TYPED = " ".join(f"{kind}Storage {kind}Tensor" for kind in KINDS)
@@ -25,6 +25,7 @@ _NAMES = {
     "argparse": "Namespace",
     "numpy": "dtype ndarray",
     "numpy._core.multiarray": "scalar _reconstruct",
+    "numpy._core.numeric": "_frombuffer",
     "torch": f"Size device Tensor {_TYPED} {_SCHEMES} {' '.join(ELEMENTS)}",
     "torch.cuda": _TYPED,
     "torch.storage": "UntypedStorage",
@@ -40,17 +41,40 @@ _SCRIPT_NAMES = (
     "build_intlist build_doublelist build_boollist build_tensorlist restore_type_tag build_tensor_from_id"
 )
 
-_ALLOWED = {
-    Global(module, name) for module, names in _NAMES.items() for name in names.split()
-} | LAYER_CLASSES
-_SCRIPT_ALLOWED = {Global("torch.jit._pickle", name) for name in _SCRIPT_NAMES.split()}
+# Modules keep these as attributes, as `nn.TransformerEncoderLayer` does. A pickle may name them, but no more.
+_ACTIVATION_NAMES = {
+    "torch.nn.functional": "celu elu gelu glu hardsigmoid hardswish hardtanh leaky_relu log_softmax mish "
+    "relu relu6 selu sigmoid silu softmax softmin softsign tanh tanhshrink",
+    "torch._C._nn": "gelu log_sigmoid softplus softshrink",
+}
+
+
+def _globals(table: dict[str, str]) -> set[Global]:
+    return {Global(module, name) for module, names in table.items() for name in names.split()}
+
+
+_ALLOWED = _globals(_NAMES) | LAYER_CLASSES
+_ACTIVATIONS = _globals(_ACTIVATION_NAMES)
+_SCRIPT_ALLOWED = _globals({"torch.jit._pickle": _SCRIPT_NAMES})
+DTYPE = Global("numpy", "dtype")
+_ENCODE = Global("_codecs", "encode")
+_DTYPE_POSITIONS = {
+    DTYPE: 0,
+    Global("numpy", "ndarray"): 1,
+    Global("numpy._core.multiarray", "scalar"): 0,
+    Global("numpy._core.multiarray", "_reconstruct"): 2,
+    Global("numpy._core.numeric", "_frombuffer"): 1,
+}
 LEGACY_WRAPPERS = {Global("__main__", "TensorID"), Global("__main__", "IntList")}
 
 _RENAMED = {
     "__builtin__": "builtins",
     "copy_reg": "copyreg",
     "numpy.core.multiarray": "numpy._core.multiarray",
+    "numpy.core.numeric": "numpy._core.numeric",
 }
+# Below protocol 3, Python 3 too writes these under their old names.
+_OLD_BUILTINS = {"xrange": "range", "long": "int"}
 # The unpickler maps the names of Python 2, and the verdict must not depend on the Python that runs the audit.
 _FORMER_LIBRARY = (
     "BaseHTTPServer CGIHTTPServer ConfigParser Cookie Dialog DocXMLRPCServer FileDialog HTMLParser Queue "
@@ -81,6 +105,8 @@ class Use:
     called: bool = False
     handed_on: bool = False
     """Given to a call, which may in turn call it."""
+    stored: bool = False
+    """Put into a container. As an object's `__setstate__` or `extend`, the unpickler would call it."""
 
 
 @dataclass(slots=True)
@@ -93,6 +119,8 @@ class Imports:
 
 
 def canonical(module: str, name: str) -> Global:
+    if module == "__builtin__":
+        name = _OLD_BUILTINS.get(name, name)
     return Global(_RENAMED.get(module, module), name)
 
 
@@ -101,17 +129,37 @@ def is_archive_class(name: Global) -> bool:
     return name.module.partition(".")[0] == "__torch__"
 
 
-def holds_objects(code: object, state: object) -> bool:
-    """Whether a numpy dtype, by its type code and its state, has Python objects for elements."""
-    flags = state[7] if isinstance(state, tuple) and len(state) > 7 else 0
-    plain = isinstance(code, str) and _PLAIN_DTYPE.fullmatch(code)
-    return not plain or not isinstance(flags, int) or bool(flags & _HAS_OBJECTS)
+def _is_plain(dtype: object) -> bool:
+    """A dtype object is judged where it is built. Below protocol 3, bytes are written as a call of encode."""
+    if isinstance(dtype, Instance) and dtype.cls == _ENCODE and dtype.args[1:] == ("latin1",):
+        dtype = dtype.args[0]
+    if isinstance(dtype, bytes):
+        dtype = dtype[:32].decode("latin-1")
+    if isinstance(dtype, str):
+        return _PLAIN_DTYPE.fullmatch(dtype) is not None
+    return isinstance(dtype, Instance) and dtype.cls == DTYPE
+
+
+def asks_for_objects(callee: Global, args: tuple[object, ...]) -> bool:
+    """Whether a call gives numpy a dtype whose elements may be Python objects, which are raw pointers."""
+    position = _DTYPE_POSITIONS.get(callee, len(args))
+    return position < len(args) and not _is_plain(args[position])
+
+
+def holds_objects(state: object) -> bool:
+    """Whether the state of a numpy dtype may say that its elements are Python objects."""
+    if not isinstance(state, tuple):
+        return True
+    flags = state[7] if len(state) > 7 else 0
+    return not isinstance(flags, int) or bool(flags & _HAS_OBJECTS)
 
 
 def _is_inert_class(name: Global, use: Use) -> bool:
     # A dotted name walks through attributes, and so can reach the standard library from any module.
-    outside = name.module.partition(".")[0] not in _LIBRARY and "." not in name.name
-    return outside and use.allocated and not use.called and not use.handed_on
+    outside = (
+        name not in _ACTIVATIONS and name.module.partition(".")[0] not in _LIBRARY and "." not in name.name
+    )
+    return outside and use.allocated and not (use.called or use.handed_on or use.stored)
 
 
 def _refusal(action: str, file: str, where: str, offset: int | None) -> Problem:
@@ -129,7 +177,9 @@ class Inspector:
         self._refusals: dict[object, Problem] = {}
         self._classes: dict[str, int | None] = {}
 
-    def _allows(self, name: Global) -> bool:
+    def _allows(self, name: Global, use: Use) -> bool:
+        if name in _ACTIVATIONS:
+            return not (use.called or use.handed_on or use.allocated)
         if self._script and (name in _SCRIPT_ALLOWED or is_archive_class(name)):
             return True
         return name in _ALLOWED or (self._legacy and name in LEGACY_WRAPPERS)
@@ -137,7 +187,7 @@ class Inspector:
     def inspect(self, imports: Imports, where: str, start: int | None) -> None:
         """`start` is the pickle's place in the file, unless it is compressed."""
         for name, use in imports.uses.items():
-            if self._allows(name):
+            if self._allows(name, use):
                 continue
             shown, offset = printable(str(name)), None if start is None else start + use.offset
             if _is_inert_class(name, use):
@@ -154,8 +204,7 @@ class Inspector:
         if self._classes:
             message = (
                 f"{self._file} holds objects of {listed(list(self._classes), 12)}. Loading it imports the "
-                "code "
-                "of each such class, which is not in the file and was not checked."
+                "code of each such class, which is not in the file and was not checked."
             )
             hint = "Save `model.state_dict()` and plain values, so that it loads with `weights_only=True`."
             offset = next(iter(self._classes.values()))

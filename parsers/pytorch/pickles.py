@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import pickletools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any
 
 from parsers.limits import MAX_STRUCTURE_BYTES, require_within
 from parsers.model import Malformed
-from parsers.pytorch.allowed import Imports, Use, canonical, holds_objects
+from parsers.pytorch.allowed import DTYPE, Imports, Use, asks_for_objects, canonical, holds_objects
 from parsers.pytorch.rebuilding import rebuild
 from parsers.pytorch.records import Boxed, Global, Instance
 from parsers.pytorch.wording import printable
@@ -28,13 +28,15 @@ _FIRST_WINDOW = 4096
 Persistent = Callable[[object], object]
 """Makes the record for a persistent id, and raises ValueError for one that torch would refuse."""
 
-_DTYPE = Global("numpy", "dtype")
 _RECONSTRUCTOR = Global("copyreg", "_reconstructor")
 _FROM_TYPE = Global("torch._tensor", "_rebuild_from_type_v2")
 _MAPPINGS = {Global("collections", name) for name in ("OrderedDict", "Counter")} | {
     Global("builtins", "dict")
 }
 _UNKNOWN = Global("", "")
+_CARRIERS = (3, 4)
+"""Lengths of the tuples that carry a class to its allocation: for `_reconstructor`, or in a persistent id."""
+_OBJECT_ARRAY = "build a numpy array of Python objects"
 
 
 @dataclass(slots=True)
@@ -141,6 +143,17 @@ class _Machine:
     def use(self, name: Global) -> Use:
         return self.result.imports.uses.get(name) or Use(self.offset)
 
+    def store(self, items: Iterable[object]) -> None:
+        for item in items:
+            for member in item if isinstance(item, tuple) and len(item) in _CARRIERS else (item,):
+                if isinstance(member, Global):
+                    self.use(member).stored = True
+
+    def pack(self, items: tuple[object, ...] | list[object]) -> None:
+        carries = isinstance(items, tuple) and len(items) in _CARRIERS
+        self.store((item for item in items if not isinstance(item, Global)) if carries else items)
+        self.push(items)
+
     def charge(self, items: int) -> None:
         """Count work on members, which a shared reference lets a few bytes ask for again and again."""
         self.copied += items
@@ -150,16 +163,23 @@ class _Machine:
         if not isinstance(args, tuple | list):
             raise ValueError("the arguments of a call are not a tuple")
         self.charge(len(args))
+        self.store(args)
         for argument in args:
             if isinstance(argument, Global):
                 self.use(argument).handed_on = True
         return tuple(args)
 
-    def allocate(self, cls: object, args: object) -> object:
+    def allocate(self, cls: object, args: object, keywords: object = None) -> object:
         if not isinstance(cls, Global):
             self.refuse("allocate a class that it computes")
             cls = _UNKNOWN
         self.use(cls).allocated = True
+        # numpy's classes do all their work in `__new__`: `memmap` writes a file there.
+        if cls.module.partition(".")[0] == "numpy":
+            if keywords:
+                self.refuse(f"give keyword arguments to {printable(str(cls))}")
+            elif args:
+                return self.call(cls, args)
         return {} if cls in _MAPPINGS else Instance(cls, self.arguments(args))
 
     def call(self, callee: object, args: object) -> object:
@@ -176,11 +196,12 @@ class _Machine:
         given = self.arguments((args,) if bare else args)
         if callee in _MAPPINGS:
             return self.mapping(given[0] if given else [])
-        if callee == _DTYPE and holds_objects(given[0] if given else None, None):
-            self.refuse("build a numpy array of Python objects")
+        if asks_for_objects(callee, given):
+            self.refuse(_OBJECT_ARRAY)
         return rebuild(callee, given)
 
-    def subclass(self, function: object, cls: object, args: object, _state: object) -> object:
+    def subclass(self, function: object, cls: object, args: object, state: object) -> object:
+        self.store([state])
         if isinstance(function, Global) and function == _FROM_TYPE:
             self.refuse(f"call {_FROM_TYPE} on itself")
             return None
@@ -199,15 +220,17 @@ class _Machine:
 
     def build(self, state: object) -> None:
         target = self.stack[-1]
+        self.store([state])
         if isinstance(target, Global):
             self.refuse("change the attributes of an imported name")
         elif isinstance(target, Instance):
-            if target.cls == _DTYPE and holds_objects("V", state):
-                self.refuse("build a numpy array of Python objects")
+            if target.cls == DTYPE and holds_objects(state):
+                self.refuse(_OBJECT_ARRAY)
             target.state = state
 
     def append(self, items: list[object] | tuple[object, ...]) -> None:
         target = self.stack[-1]
+        self.store(items)
         if isinstance(target, list):
             target.extend(items)
         elif isinstance(target, Instance):
@@ -220,6 +243,7 @@ class _Machine:
         table = target.members if isinstance(target, Instance) else target
         if not isinstance(table, dict) or len(items) % 2:
             raise ValueError("keys and values do not form a dictionary")
+        self.store(items)
         table.update(zip(map(_key, items[::2]), items[1::2], strict=True))
 
     def dictionary(self) -> None:
@@ -264,12 +288,12 @@ _ACTIONS: dict[str, Callable[[_Machine, Any], object]] = {
     "MEMOIZE": lambda m, _: m.put(len(m.memo)),
     "GET BINGET LONG_BINGET": lambda m, index: m.push(m.memo[index]),
     "EMPTY_TUPLE": lambda m, _: m.push(()),
-    "TUPLE": lambda m, _: m.push(tuple(m.since_mark())),
-    "TUPLE1": lambda m, _: m.push(m.take(1)),
-    "TUPLE2": lambda m, _: m.push(m.take(2)),
-    "TUPLE3": lambda m, _: m.push(m.take(3)),
+    "TUPLE": lambda m, _: m.pack(tuple(m.since_mark())),
+    "TUPLE1": lambda m, _: m.pack(m.take(1)),
+    "TUPLE2": lambda m, _: m.pack(m.take(2)),
+    "TUPLE3": lambda m, _: m.pack(m.take(3)),
     "EMPTY_LIST EMPTY_SET": lambda m, _: m.push([]),
-    "LIST FROZENSET": lambda m, _: m.push(m.since_mark()),
+    "LIST FROZENSET": lambda m, _: m.pack(m.since_mark()),
     "APPEND": lambda m, _: m.append(m.take(1)),
     "APPENDS ADDITEMS": lambda m, _: m.append(m.since_mark()),
     "EMPTY_DICT": lambda m, _: m.push({}),
@@ -283,7 +307,7 @@ _ACTIONS: dict[str, Callable[[_Machine, Any], object]] = {
     "INST": lambda m, names: m.push(m.call(m.find(*names), tuple(m.since_mark()))),
     "OBJ": lambda m, _: m.instantiate(),
     "NEWOBJ": lambda m, _: m.push(m.allocate(*m.take(2))),
-    "NEWOBJ_EX": lambda m, _: m.push(m.allocate(*m.take(3)[:2])),
+    "NEWOBJ_EX": lambda m, _: m.push(m.allocate(*m.take(3))),
     "BUILD": lambda m, _: m.build(m.stack.pop()),
     "PERSID": lambda m, key: m.push(m.persistent(key)),
     "BINPERSID": lambda m, _: m.push(m.persistent(m.stack.pop())),

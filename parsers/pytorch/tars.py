@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tarfile
 from collections.abc import Callable
 
@@ -16,21 +17,36 @@ from parsers.pytorch.streams import Cursor, corrupt
 from parsers.pytorch.wording import printable
 from parsers.upload import Extent, File
 
+_REDIRECTS = re.compile(rb" (path|size|GNU\.sparse\.\w+)=")
 
-def _members(file: File) -> dict[str, tuple[int, int]]:
-    """The start and the declared end of each member, as far as the headers can be read."""
+
+def _header(file: File, position: int) -> tarfile.TarInfo | None:
+    try:
+        return tarfile.TarInfo.frombuf(file.read(position, tarfile.BLOCKSIZE), "utf-8", "replace")
+    except tarfile.HeaderError:
+        return None
+
+
+def starts_as_tar(file: File) -> bool:
+    return _header(file, 0) is not None
+
+
+def _members(file: File) -> tuple[dict[str, tuple[int, int]], int | None]:
+    """The start and the declared end of each member, and the place of a header that torch never writes."""
     members: dict[str, tuple[int, int]] = {}
     position = 0
     for _ in range(MAX_FILES):
-        try:
-            info = tarfile.TarInfo.frombuf(file.read(position, tarfile.BLOCKSIZE), "utf-8", "replace")
-        except tarfile.HeaderError:
-            break
+        if (info := _header(file, position)) is None:
+            return members, None
         start, size = position + tarfile.BLOCKSIZE, max(info.size, 0)
-        if info.isreg():
+        padded = size + -size % tarfile.BLOCKSIZE
+        # A link, a long name or a renaming header could make torch load another member than is checked here.
+        if info.type in (tarfile.REGTYPE, tarfile.AREGTYPE):
             members[info.name] = (start, start + size)
-        position = start + size + -size % tarfile.BLOCKSIZE
-    return members
+        elif info.type != tarfile.XHDTYPE or size > 4096 or _REDIRECTS.search(file.read(start, padded)):
+            break
+        position = start + padded
+    return members, position
 
 
 def _key(value: object) -> str:
@@ -46,13 +62,16 @@ def _row(value: object, length: int) -> tuple[object, ...]:
 class _Tar:
     def __init__(self, file: File) -> None:
         self.file = file
-        self.members = _members(file)
+        self.members, odd = _members(file)
         self.inspector = Inspector(file.path)
         self.objects: dict[str, object] = {}
         self.roots: list[Storage] = []
         self.blobs: dict[str, Blob] = {}
         self.root: object = None
         self.faults: list[Problem] = []
+        if odd is not None:
+            message = f"{file.path} has a link, a renamed member or too many members at byte {odd:,}."
+            self.faults.append(Problem("file.corrupt", message, file=file.path, offset=odd))
 
     def read(self, name: str, reader: Callable[[Cursor], object]) -> None:
         path = self.file.path

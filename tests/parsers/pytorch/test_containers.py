@@ -1,6 +1,7 @@
 """Zips, streams and tars: what is recognised, and the one finding for each fault."""
 
 import pickle
+import tarfile
 import zipfile
 
 import numpy as np
@@ -201,3 +202,36 @@ def test_tar_cut_in_its_storages_keeps_what_is_before_the_cut(tmp_path):
 
     assert only_error(tmp_path, data)["rule"] == "file.corrupt"
     assert maxima(tmp_path, data) == {"fc.weight": 6, "fc.bias": None}
+
+
+def tar_member(name, data=b"", form=tarfile.PAX_FORMAT, **fields):
+    info = tarfile.TarInfo(name)
+    info.size = len(data)
+    for key, value in fields.items():
+        setattr(info, key, value)
+    return info.tobuf(form, "latin-1") + data + bytes(-len(data) % tarfile.BLOCKSIZE)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        tar_member("other", b.dumps(b.call("os.getcwd")), pax_headers={"path": "pickle"}),
+        tar_member("pickle", type=tarfile.SYMTYPE, linkname="other"),
+    ],
+    ids=["renamed", "link"],
+)
+def test_tar_may_not_put_another_member_in_place_of_its_pickle(tmp_path, member):
+    sound = b.tar_checkpoint()
+    end = -(-len(sound.rstrip(b"\0")) // tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE
+
+    error = only_error(tmp_path, sound[:end] + member + bytes(1024))
+
+    assert (error["rule"], error["offset"]) == ("file.corrupt", end)
+
+
+def test_tar_that_starts_like_a_stream_is_read_as_torch_reads_it(tmp_path):
+    first = tar_member(b.dumps(b.MAGIC).decode("latin-1"), form=tarfile.USTAR_FORMAT)
+
+    report = audit_folder(b.written(tmp_path, first + b.tar_checkpoint()))
+
+    assert (report["format_version"], report["summary"]["parameters"]) == ("tar", 8)

@@ -11,6 +11,7 @@ from parsers.pytorch.rebuilding import Storages
 from tests.auditing import audit_folder, errors, findings
 from tests.parsers.pytorch import builders as b
 
+NET = b.name("__main__.Net")
 ALLOCATED = b.instance("__main__.Net", {})
 
 
@@ -66,8 +67,22 @@ def test_plain_values_come_out_as_pickle_gives_them(protocol):
         ],
         b.Raw(pickle.dumps(np.array([None]), 2)[2:-1]),
         b.Raw(pickle.dumps(np.zeros(1, [("field", object)]), 2)[2:-1]),
+        b.call("numpy.ndarray", (1,), "O", b"pointer!"),
+        b.call("numpy.ndarray", (1,), b.name("builtins.object"), b"pointer!"),
+        b.call("numpy.core.multiarray._reconstruct", b.name("numpy.ndarray"), (1,), b"O"),
+        b.call("numpy._core.numeric._frombuffer", b"pointer!", "O", (1,), "C"),
+        b.Raw(b.name("numpy.dtype").opcodes + b.opcodes(("O",)) + b"\x81"),
+        b.Raw(b.name("numpy.ndarray").opcodes + b")" + b.opcodes({"dtype": "O"}) + b"\x92"),
+        b.Raw(b.name("numpy.memmap").opcodes + b.opcodes(("file", "u1", "w+")) + b"\x81"),
+        [ALLOCATED, b.Raw(b.instance("argparse.Namespace", {"__setstate__": NET}).opcodes + b"K\x01b")],
+        [ALLOCATED, b.instance("argparse.Namespace", b.call("builtins.dict", [("extend", NET)]))],
+        [ALLOCATED, b.call("builtins.dict", [b.call("builtins.set", ("extend", NET, NET))])],
+        b.call("torch.nn.functional.relu", 1),
+        b.call("collections.defaultdict", b.name("torch.nn.functional.relu")),
+        b.instance("torch.nn.functional.relu", {}),
+        b.name("torch.nn.functional.handle_torch_function"),
     ],
-    ids=range(25),
+    ids=range(39),
 )
 def test_anything_off_the_allow_list_is_code_execution(tmp_path, value):
     weights = b.Weights()
@@ -77,6 +92,21 @@ def test_anything_off_the_allow_list_is_code_execution(tmp_path, value):
 
     assert rules(report) == ["security.code-execution"]
     assert report["summary"]["parameters"] == 4
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_plain_python_and_numpy_values_pass_in_every_protocol(tmp_path, protocol):
+    value = [range(3), collections.defaultdict(int), np.arange(3.0), np.float32(1), np.zeros(2, "i4,f8")]
+    data = b.zipped({"data.pkl": pickle.dumps(value, protocol), "version": "3"})
+
+    assert rules(audit_folder(b.written(tmp_path, data))) == []
+
+
+@pytest.mark.parametrize("function", ["torch.nn.functional.relu", "torch._C._nn.gelu"])
+def test_module_may_keep_an_activation_function(tmp_path, function):
+    module = b.layer("transformer.TransformerEncoderLayer", activation=b.name(function))
+
+    assert rules(audit_folder(b.written(tmp_path, b.checkpoint(module)))) == []
 
 
 def test_class_that_is_only_allocated_is_a_warning(tmp_path):
