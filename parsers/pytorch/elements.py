@@ -43,6 +43,10 @@ KINDS = {
     "QUInt4x2": "quint4x2",
     "QUInt2x4": "quint2x4",
     "Untyped": "uint8",
+    # Only TorchScript writes these, which have no class in Python.
+    "ComplexHalf": "complex32",
+    **{f"UInt{bits}": f"uint{bits}" for bits in (16, 32, 64)},
+    **{name.capitalize(): name for name in _PLAIN.split() if name.startswith("float8")},
 }
 """The first part of a class name, as in `FloatStorage`."""
 

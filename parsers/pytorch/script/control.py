@@ -7,10 +7,16 @@ from collections.abc import Callable, Iterable, Mapping
 from parsers.model import Type
 from parsers.pytorch.aten.table import entry_for
 from parsers.pytorch.script.recorder import Raised, Recorder
+from parsers.pytorch.script.source import Unreadable
 from parsers.pytorch.script.values import UNSET, Block, Draft, Frame, Slot, Stored, Symbol, plain
 from parsers.pytorch.settings import is_setting
 
 _LAYERS = ("convolution", "linear", "recurrent", "attention", "normalization", "activation", "pooling")
+_BOOKKEEPING_NAMES = (
+    "Bool Float Int __and__ __contains__ __getitem__ __is__ __isnot__ __not__ __or__ append dim eq extend "
+    "format ge gt le len list lt ne size str warn"
+)
+_BOOKKEEPING = {f"aten::{name}" for name in _BOOKKEEPING_NAMES.split()}
 
 
 def _holds_layers(block: Block) -> bool:
@@ -18,6 +24,22 @@ def _holds_layers(block: Block) -> bool:
         entry_for(draft.op).category in _LAYERS or any(map(_holds_layers, draft.blocks))
         for draft in block.drafts
     )
+
+
+def _computes(block: Block) -> bool:
+    """Whether a block does more than check its arguments."""
+    return any(
+        not (draft.op.startswith("prim::") or draft.op in _BOOKKEEPING) or any(map(_computes, draft.blocks))
+        for draft in block.drafts
+    )
+
+
+def _set_aside(recorder: Recorder, op: str, selector: Mapping[str, object], arms: list[Block]) -> None:
+    """Arms that never run stay if they compute, since a runtime needs their operators to load the code."""
+    for arm in arms:
+        arm.void = True
+    if kept := [arm for arm in arms if _computes(arm)]:
+        recorder.emit(op, selector, 0).blocks = kept
 
 
 def _is_constant(value: object) -> bool:
@@ -78,6 +100,38 @@ def _join(recorder: Recorder, draft: Draft, ended: list[Block], taken: int | Non
     recorder.block.writes |= joined
 
 
+def _doom(recorder: Recorder) -> None:
+    """The code is certain to have raised an exception. What follows in an arm or a loop is still visited."""
+    if recorder.block is recorder.main:
+        raise Raised
+    recorder.block.void = True
+
+
+def picks_a_variant(frame: Frame) -> bool:
+    """Whether this is a function of torch, like `relu` or `interpolate`, with an arm for each setting."""
+    return frame.library and not frame.variables.isdisjoint(("inplace", "mode"))
+
+
+def settled_branch(recorder: Recorder, condition: bool, arms: Mapping[str, Callable[[], None]]) -> None:
+    """An `if` on a literal. The arm that runs stays in the graph around it."""
+    (_, run), (name, visit) = arms.items() if condition else reversed(list(arms.items()))
+    other, goes_on = Block(name, recorder.block, ruled_out=True, void=True), True
+    try:
+        with recorder.inside(other):
+            visit()
+    except (Raised, Unreadable):
+        goes_on = False
+    _set_aside(recorder, "prim::If", {"condition": condition}, [other])
+    try:
+        run()
+    except Raised:
+        if not goes_on:
+            raise
+        _doom(recorder)
+        recorder.spend(len(other.writes))
+        recorder.block.writes |= other.writes
+
+
 def branch(
     recorder: Recorder,
     op: str,
@@ -94,15 +148,18 @@ def branch(
             try:
                 run()
             except Raised:
-                ended.append(block)
+                block.void = True
+        if block.void:
+            ended.append(block)
     others = [block for block in blocks if block.ruled_out]
-    # An arm that is ruled out stays if it tells of the model: it is the author's own, or holds layers.
-    if taken is not None and all(
-        b in ended or (recorder.frame.library and not _holds_layers(b)) for b in others
+    # An arm that is ruled out keeps its edges if it is the author's own, or holds layers.
+    if (
+        taken is not None
+        and blocks[taken] not in ended
+        and all(b in ended or (recorder.frame.library and not _holds_layers(b)) for b in others)
     ):
+        _set_aside(recorder, op, selector, others)
         _splice(recorder, blocks[taken])
-        if blocks[taken] in ended:
-            raise Raised
         return
     draft = recorder.emit(op, selector, 0)
     going = [block for block in blocks if block not in ended]
@@ -110,6 +167,8 @@ def branch(
         # A check that raises guards what follows, which therefore stays in this graph.
         draft.blocks = ended
         _splice(recorder, going[0])
+        if going[0].ruled_out:
+            _doom(recorder)
         return
     draft.blocks = blocks
     if not going:
@@ -128,7 +187,9 @@ def _visit(
         try:
             run(body.inputs[0])
         except Raised:
-            body.writes = dict(carried)
+            body.void = True
+    if body.void:
+        body.writes = dict(carried)
     return body, carried
 
 

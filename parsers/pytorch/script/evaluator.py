@@ -215,7 +215,8 @@ class Evaluator:
         return self.call(callee, args, keywords, results)
 
     def _opaque(self, gap: Unreadable, name: str, owner: object, args: Sequence[object]) -> Symbol:
-        self.gaps[str(gap)] = None
+        if not self.recorder.in_void():
+            self.gaps[str(gap)] = None
         draft = self.recorder.emit(
             "prim::CallMethod", {"method": name, "self": owner, "arguments": list(args)}
         )
@@ -352,12 +353,15 @@ class Evaluator:
 
     def _branch(self, node: ast.If) -> None:
         condition = self.recorder.current(self.expression(node.test))
-        if isinstance(condition, int):
-            self._run(node.body if condition else node.orelse)
-            return
         arms = {"then_branch": partial(self._run, node.body), "else_branch": partial(self._run, node.orelse)}
-        taken = int(not condition.value) if isinstance(condition, Stored) else None
-        control.branch(self.recorder, "prim::If", {"condition": condition}, arms, taken)
+        if not isinstance(condition, int):
+            taken = int(not condition.value) if isinstance(condition, Stored) else None
+            control.branch(self.recorder, "prim::If", {"condition": condition}, arms, taken)
+        elif self._calls > 2 and control.picks_a_variant(self.recorder.frame):
+            # torch too keeps only the chosen variant, unless the entry method itself calls the function.
+            self._run(node.body if condition else node.orelse)
+        else:
+            control.settled_branch(self.recorder, bool(condition), arms)
 
     def _loop(self, node: ast.For | ast.While) -> None:
         inner = list(ast.walk(node))
@@ -409,7 +413,5 @@ class Evaluator:
                 case ast.FunctionDef():
                     frame = self.recorder.frame
                     self._set(node.name, Bound(Function(node, frame.library), outer=frame))
-                case ast.Pass():
-                    pass
-                case _:
+                case _ if not isinstance(node, ast.Pass):
                     raise _unknown(node)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from parsers.model import Attribute, Graph, Node, Role, Trait, Value
+from parsers.model import Attribute, Graph, Node, Operator, Role, Trait, Value
 from parsers.pytorch.aten.table import operator_for
 from parsers.pytorch.ledger import Ledger
 from parsers.pytorch.records import View
@@ -24,6 +24,20 @@ def _drafts(block: Block) -> Iterator[Draft]:
         yield draft
         for inner in draft.blocks:
             yield from _drafts(inner)
+
+
+def _void_drafts(main: Block) -> set[Draft]:
+    found: set[Draft] = set()
+    for draft in _drafts(main):
+        for block in draft.blocks:
+            if block.void or draft in found:
+                found.update(block.drafts)
+    return found
+
+
+def _is_aside(draft: Draft) -> bool:
+    """Whether the node is there only to hold an arm that never runs."""
+    return bool(draft.blocks) and all(block.void and block.ruled_out for block in draft.blocks)
 
 
 def _drop_idle(block: Block, read: set[Symbol]) -> None:
@@ -53,12 +67,19 @@ def _role(op: str, use: str, view: View) -> Role | None:
     return "weight" if len(view.shape) > 1 and (learned or "weight" in use) else None
 
 
+def _free(op: str) -> Operator:
+    operator = operator_for(op)
+    return (
+        replace(operator, macs=lambda *_: 0) if operator.macs or operator.category in _LEARNED else operator
+    )
+
+
 def _reads(draft: Draft) -> list[Symbol]:
     results = (symbol for block in draft.blocks for symbol in block.outputs)
     return [*(value for value in draft.arguments.values() if isinstance(value, Symbol)), *results]
 
 
-def _excuse_leftovers(main: Block) -> None:
+def _excuse_leftovers(main: Block, void: set[Draft]) -> None:
     """torch drops code whose result nothing reads, so only a layer with weights is worth calling dead."""
     drafts = list(_drafts(main))
     makers = {symbol: draft for draft in drafts for symbol in draft.outputs}
@@ -72,20 +93,24 @@ def _excuse_leftovers(main: Block) -> None:
     wasted: set[Symbol] = set()
     for draft in (draft for draft in drafts if draft not in live):
         weighted = any(isinstance(value, View) for value in draft.arguments.values())
-        if (weighted and operator_for(draft.op).category in _LEARNED) or not wasted.isdisjoint(_reads(draft)):
+        learned = weighted and operator_for(draft.op).category in _LEARNED
+        if draft not in void and (learned or not wasted.isdisjoint(_reads(draft))):
             wasted.update(draft.outputs)
         else:
             draft.traits |= Trait.EFFECT
 
 
 class _Namer:
-    def __init__(self, ledger: Ledger, main: Block) -> None:
+    def __init__(self, ledger: Ledger, main: Block, void: set[Draft]) -> None:
         self.ledger = ledger
+        self.void = void
         self.nodes = Names()
         self.values = Names()
         self.modules = set(ledger.paths.values())
         self.paths = {draft: self._path(draft) for draft in _drafts(main)}
-        self.sharing = Counter(self.paths.values())
+        self.namesakes = {d: path for d, path in self.paths.items() if d not in void and not _is_aside(d)}
+        """The nodes that may be named after their module alone."""
+        self.sharing = Counter(self.namesakes.values())
         for symbol in (*main.inputs, *main.outputs):
             symbol.name = self.values.claim(printable(symbol.name))
 
@@ -100,7 +125,8 @@ class _Namer:
 
     def _name(self, draft: Draft) -> str:
         path, op = self.paths[draft], printable(draft.op.partition("::")[2])
-        return self.nodes.claim(op if not path else path if self.sharing[path] == 1 else f"{path}/{op}")
+        alone = draft in self.namesakes and self.sharing[path] == 1
+        return self.nodes.claim(op if not path else path if alone else f"{path}/{op}")
 
     def _weight(self, view: View, use: str, node: str, op: str) -> Value:
         value = self.ledger.bind(view, use, node, _role(op, use, view))
@@ -130,7 +156,7 @@ class _Namer:
             tuple(attributes),
             tuple(weights),
             tuple(self._subgraph(block, name, ruled_out or block.ruled_out) for block in arms),
-            operator=operator_for(op),
+            operator=_free(op) if draft in self.void else operator_for(op),
             traits=draft.traits & ~(Trait.TRAINING | Trait.DEBUG) if ruled_out else draft.traits,
             input_names=tuple(inputs),
         )
@@ -149,5 +175,6 @@ class _Namer:
 
 def to_graph(main: Block, ledger: Ledger, partial: bool) -> Graph:
     _drop_idle(main, set())
-    _excuse_leftovers(main)
-    return _Namer(ledger, main).graph(main, partial=partial)
+    void = _void_drafts(main)
+    _excuse_leftovers(main, void)
+    return _Namer(ledger, main, void).graph(main, partial=partial)

@@ -67,6 +67,12 @@ class Recorder:
             block = block.parent
         return default
 
+    def in_void(self) -> bool:
+        block: Block | None = self.block
+        while block and not block.void:
+            block = block.parent
+        return block is not None
+
     def is_assigned(self, slot: Slot) -> bool:
         return self.read(slot, self) is not self
 

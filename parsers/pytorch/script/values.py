@@ -85,6 +85,8 @@ class Block:
     writes: dict[Slot, object] = field(default_factory=dict)
     ruled_out: bool = False
     """The stored settings keep it from running."""
+    void: bool = False
+    """It never runs, or never to its end. Its operators count, but it costs nothing and gives no value."""
 
 
 @dataclass(slots=True, eq=False)

@@ -48,14 +48,44 @@ def test_both_arms_are_subgraphs_whose_results_merge(tmp_path):
     assert (branch.inputs, reader.inputs) == (("flag",), branch.outputs)
 
 
-def test_literal_condition_is_folded_and_a_stored_one_is_not(tmp_path):
-    body = "if {}:\n  y = torch.dropout(x, 0.5, True)\nelse:\n  y = torch.relu(x)\nreturn y"
+@pytest.mark.parametrize("test", ["torch.eq(1, 2)", "self.training"])
+def test_arm_that_is_ruled_out_counts_but_raises_no_finding(tmp_path, test):
+    report = audit(
+        tmp_path, f"if {test}:\n  y = torch.dropout(x, 0.5, True)\nelse:\n  y = torch.relu(x)\nreturn y"
+    )
 
-    literal, stored = (audit(tmp_path, body.format(test)) for test in ("torch.eq(1, 2)", "self.training"))
+    assert report["summary"]["ops"] == {"prim::If": 1, "aten::dropout": 1, "aten::relu": 1}
+    assert report["findings"] == []
 
-    assert literal["summary"]["ops"] == {"aten::relu": 1}
-    assert stored["summary"]["ops"] == {"prim::If": 1, "aten::dropout": 1, "aten::relu": 1}
-    assert stored["findings"] == []
+
+def test_arm_that_a_literal_rules_out_has_no_cost_shape_or_fault(tmp_path):
+    body = "if False:\n  y = torch.linear(x, self.v)\n  z = (None).forward(y, )\n"
+    body += "else:\n  y = torch.linear(x, self.w)\nreturn y"
+
+    report = audit(tmp_path, body, v=(7, 9), w=(4, 3), shape=(5, 3))
+
+    summary = report["summary"]
+    assert (summary["ops"]["aten::linear"], summary["macs"], summary["outputs"][0]["shape"]) == (
+        2,
+        60,
+        [5, 4],
+    )
+    assert report["findings"] == []
+
+
+def test_code_after_a_certain_raise_in_an_arm_counts_but_gives_no_value(tmp_path):
+    body = 'if flag:\n  if True:\n    ops.prim.RaiseException("no")\n  else:\n    z = x\n'
+    body += "  y = torch.linear(z, self.v)\nelse:\n  y = torch.linear(x, self.w)\nreturn y"
+
+    report = audit(tmp_path, body, "x: Tensor, flag: bool", v=(7, 3), w=(4, 3), shape=(5, 3))
+
+    summary = report["summary"]
+    assert (summary["ops"]["aten::linear"], summary["macs"], summary["outputs"][0]["shape"]) == (
+        2,
+        60,
+        [5, 4],
+    )
+    assert report["findings"] == []
 
 
 def test_reassigned_name_is_carried_through_a_loop(tmp_path):
@@ -219,3 +249,37 @@ def test_fault_in_a_model_json_archive_is_one_error(tmp_path, change, rule, size
     (error,) = errors(audit_folder(b.written(tmp_path, b.zipped(b.legacy_records() | change))))
 
     assert (error["rule"], (error["expected_bytes"], error["actual_bytes"])) == (rule, sizes)
+
+
+def test_module_keeps_its_name_beside_an_arm_that_never_runs(tmp_path):
+    code = "class Net(Module):\n  def forward(self, x: Tensor):\n    return (self.act).forward(x, )\n"
+    code += "class Act(Module):\n  def forward(self, x: Tensor):\n"
+    code += "    if False:\n      y = torch.tanh(x)\n    else:\n      y = torch.relu(x)\n    return y\n"
+    root = b.instance("__torch__.Net", {"act": b.instance("__torch__.Act", {})})
+
+    nodes = graph(tmp_path, "return x", records={"data.pkl": b.dumps(root), "code/__torch__.py": code}).nodes
+
+    assert [node.name for node in nodes] == ["act/If", "act"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "value"), [("Float8_e4m3fn", "float8_e4m3fn", 1), ("UInt16", "uint16", 0x3838)]
+)
+def test_storage_class_that_only_torchscript_writes_is_read(tmp_path, kind, dtype, value):
+    count = 2 if value == 1 else 1
+    root = b.instance("__torch__.Net", {"w": b.tensor(b.storage("0", count, kind=kind), (count,))})
+
+    report = audit(tmp_path, "return self.w", records={"data.pkl": b.dumps(root), "data/0": b"\x38\x38"})
+
+    assert [(tensor["dtype"], tensor["max"]) for tensor in report["tensors"]] == [(dtype, value)]
+    assert report["findings"] == []
+
+
+def test_layer_counts_only_the_variant_that_its_setting_picks(tmp_path):
+    code = "class Net(Module):\n  def forward(self, x: Tensor):\n    return (self).act(x, )\n"
+    code += "  def act(self, x: Tensor):\n    return __torch__.torch.nn.functional.relu(x, False, )\n"
+    library = "def relu(x: Tensor, inplace: bool):\n"
+    library += "  if inplace:\n    y = torch.relu_(x)\n  else:\n    y = torch.relu(x)\n  return y\n"
+    records = {"code/__torch__.py": code, "code/__torch__/torch/nn/functional.py": library}
+
+    assert audit(tmp_path, "return x", records=records)["summary"]["ops"] == {"aten::relu": 1}
