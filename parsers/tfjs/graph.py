@@ -324,6 +324,10 @@ def _weight_faults(bodies: Sequence[_Body], weights: Weights, stored: Mapping[st
         for name, body in consts
         if name not in stored and weights.whole
     ]
+    if not stored and len(missing) > 1:
+        first = next((problem for problem in missing if problem.severity is None), missing[0])
+        names = listed([name for name, _ in consts])
+        missing = [replace(first, message=f"The model stores no weights, and {names} cannot do without.")]
     leftovers = [
         Problem(
             "weights.unused",

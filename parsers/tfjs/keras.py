@@ -100,7 +100,7 @@ class Layer:
     @property
     def input_shape(self) -> Sizes | None:
         """With the batch size, where the layer declares one."""
-        shape = self.get("batch_input_shape", self.get("batch_shape"))
+        shape = self.get("batch_input_shape", self.get("batch_shape") if self.kind == "InputLayer" else None)
         if shape is None and isinstance(self.get("input_shape"), list):
             shape = [self.get("batch_size"), *self.get("input_shape")]
         return tuple(map(integer, shape)) if isinstance(shape, list) else None

@@ -34,10 +34,6 @@ def _size(model: Layer) -> int:
     return sum(max(len(layer.calls), 1) * (2 + _size(inner) if inner else 1) for layer, inner in sizes)
 
 
-def _call_name(name: str, call: int) -> str:
-    return f"{name}#{call + 1}" if call else name
-
-
 def _ports(model: Layer, key: str) -> list[Link]:
     return list(read_links(model.get(key)))
 
@@ -118,15 +114,27 @@ class _Builder:
     def functional(self, model: Layer, prefix: str, given: Sequence[str]) -> list[str]:
         layers = {layer.name: layer for layer in model.members}
 
-        def place(link: Link) -> str:
+        def position(link: Link) -> int:
             # A nested model's call 0 is its own making, so its first use is call 1.
-            call = link.call - (link.layer in layers and layers[link.layer].kind in MODELS)
-            return prefix + (_call_name(link.layer, call) if call >= 0 else f"{link.layer}#0")
+            return link.call - (link.layer in layers and layers[link.layer].kind in MODELS)
+
+        outputs = _ports(model, "output_layers")
+        # Callers know an output by its layer's name, so that goes to the call which makes the output.
+        unnumbered = {
+            link.layer: position(link)
+            for link in reversed(outputs)
+            if link.layer in layers and 0 <= position(link) < len(layers[link.layer].calls)
+        }
+
+        def call_name(layer: str, call: int) -> str:
+            return prefix + (layer if call == unnumbered.get(layer, 0) else f"{layer}#{max(call + 1, 0)}")
+
+        def place(link: Link) -> str:
+            return call_name(link.layer, position(link))
 
         def values(links: Sequence[Link]) -> list[str]:
             return [value_name(place(link), link.output) for link in links]
 
-        outputs = _ports(model, "output_layers")
         read: dict[str, set[int]] = defaultdict(set)
         for link in (*outputs, *(link for layer in model.members for c in layer.calls for link in c.inputs)):
             read[place(link)].add(link.output)
@@ -135,7 +143,7 @@ class _Builder:
         declared = {link.layer for link in inputs}
         for layer in model.members:
             for index, call in enumerate(layer.calls or [Call((), False)]):
-                name = prefix + _call_name(layer.name, index)
+                name = call_name(layer.name, index)
                 sources = [fed[layer.name]] if layer.name in fed else values(call.inputs)
                 made = [value_name(name, output) for output in _output_indices(layer, read[name])]
                 # A reader of an input layer that the model does not list is left without a value.

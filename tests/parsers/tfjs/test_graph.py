@@ -269,3 +269,9 @@ def test_a_stale_output_shape_in_the_signature_only_warns(tmp_path, declared, ex
         write_classifier(tmp_path), lambda d: d["signature"]["outputs"]["key_0"].update(tensorShape=declared)
     )
     assert rules(tmp_path) == expected
+
+
+def test_graph_without_a_manifest_has_one_error(tmp_path):
+    error = only_error(edit(write_classifier(tmp_path), lambda document: document.pop("weightsManifest")))
+
+    assert (error["rule"], error["node"]) == ("weights.missing", "conv/kernel")

@@ -362,3 +362,22 @@ def test_a_layer_that_tfjs_cannot_make_or_run_is_invalid(tmp_path, odd):
 def test_a_grouped_convolution_says_why_its_kernel_does_not_fit(tmp_path):
     write_layer(tmp_path, "Conv2D", {**CONV, "filters": 4, "groups": 2}, IMAGE, {"kernel": (3, 2, 2, 4)})
     assert "no grouped convolution" in only_error(tmp_path)["message"]
+
+
+def test_output_from_a_later_call_has_the_name_of_its_layer(tmp_path):
+    layers = [input_layer("x", 3), layer("Dense", "twice", ["x"], ["twice"], units=3)]
+    write_model(tmp_path, functional("net", layers, ["x"], [["twice", 1, 0]]), dense_weights("twice", 3, 3))
+
+    report = audit_folder(tmp_path)
+
+    assert [output["name"] for output in report["summary"]["outputs"]] == ["twice"]
+    assert [node["name"] for node in graph_of(tmp_path)["nodes"]] == ["x", "twice#1", "twice"]
+    assert report["findings"] == []
+
+
+def test_batch_shape_does_not_start_a_sequential_model(tmp_path):
+    topology = sequential("net", [layer("Dense", "y", units=2, batch_shape=[None, 4])])
+
+    error = only_error(write_model(tmp_path, topology, dense_weights("y", 4, 2)))
+
+    assert (error["rule"], error["node"]) == ("graph.invalid-node", "y")
