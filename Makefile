@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: run test lint bench constraints
+.PHONY: run test lint bench screenshots constraints
 
 run: $(VENV)/.run
 	$(BIN)/weighbridge serve --demo $(ARGS)
@@ -20,6 +20,9 @@ lint: $(VENV)/.lint
 
 bench: $(VENV)/.test
 	$(BIN)/python -m benchmarks $(ARGS)
+
+screenshots: $(VENV)/.test
+	$(BIN)/python docs/screenshots.py
 
 constraints:
 	uv pip compile --universal --python-version 3.11 --all-extras --no-header --no-annotate --quiet \
