@@ -75,7 +75,8 @@ def pattern_values(dtype: str) -> Array:
         return patterns.view(dtype)
     import ml_dtypes
 
-    return patterns.view(getattr(ml_dtypes, dtype)).astype(np.float32 if info.kind == "float" else np.int8)
+    narrow: Array = patterns.view(getattr(ml_dtypes, dtype))
+    return narrow.astype(np.float32 if info.kind == "float" else np.int8)
 
 
 def has_patterns(tensor: Tensor) -> bool:
