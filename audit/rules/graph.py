@@ -201,7 +201,7 @@ def _leftovers(scope: _Scope) -> Iterator[Problem]:
 _TRAIT_RULES = {
     Trait.UNKNOWN: ("graph.unknown-op", "is not an operator of the standard runtime"),
     Trait.DEBUG: ("graph.debug-op", "is for debugging"),
-    Trait.TRAINING: ("graph.training-op", "is here as it is used in training"),
+    Trait.TRAINING: ("graph.training-op", "was saved in its training form"),
 }
 
 
