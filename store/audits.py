@@ -83,26 +83,33 @@ def newest(session: Session, query: Select[Audit], up_to: int | None = None) -> 
     return session.scalar(reruns.order_by(Audit.rerun_of_id.desc(), Audit.id.desc()).limit(1)) or upload
 
 
-def _judged_before(audit: Audit) -> Select[Audit]:
-    return (
-        select(Audit)
-        .filter_by(model_id=audit.model_id)
-        .where(Audit.id < audit.id, Audit.verdict.is_not(None))
-    )
-
-
 def compared_with(session: Session, audit: Audit) -> Audit | None:
     """What a diff is against by default: the baseline, else the model's audit before this one."""
     baseline = session.get(Audit, audit.baseline_id) if audit.baseline_id else None
-    return baseline or newest(session, _judged_before(audit), upload_id(audit))
+    earlier = select(Audit).filter_by(model_id=audit.model_id).where(Audit.id < audit.id)
+    return baseline or newest(session, earlier.where(Audit.verdict.is_not(None)), upload_id(audit))
 
 
-def previous_verdict(session: Session, audit: Audit) -> Verdict | None:
-    """That of the upload before this one on the same branch. A fork's `main` is not the model's `main`."""
-    on_branch = _judged_before(audit).filter_by(branch=audit.branch, pull_request=audit.pull_request)
-    previous = newest(session, on_branch)
+def recovery_at_end_of(session: Session, audit: Audit) -> Audit | None:
+    """The pass that is now known to follow a fail on the audit's branch. A fork's `main` is another branch.
+
+    Audits end in any order. A pass that was overtaken is old news, and a fail that was overtaken by passes
+    makes the first of them a recovery.
+    """
+    # Of two audits that end at once, the second must see the first.
+    session.execute(select(Model.id).filter_by(id=audit.model_id).with_for_update(key_share=True))
+    branch = {"model_id": audit.model_id, "branch": audit.branch, "pull_request": audit.pull_request}
+    judged = select(Audit).filter_by(**branch).where(Audit.verdict.is_not(None))
+    previous = newest(session, judged.where(Audit.id < audit.id))
     # The rerun of an old upload says nothing of how the branch stands.
-    return previous.verdict if previous and upload_id(previous) <= upload_id(audit) else None
+    if previous and upload_id(previous) > upload_id(audit):
+        return None
+    was_failing = previous is not None and previous.verdict == "fail"
+    later = session.scalars(judged.where(Audit.id > audit.id).order_by(Audit.id))
+    ahead = [other for other in later if upload_id(other) >= upload_id(audit)]
+    if audit.verdict == "pass":
+        return audit if was_failing and not ahead else None
+    return ahead[0] if ahead and not was_failing and all(other.verdict == "pass" for other in ahead) else None
 
 
 def _id_well_before(session: Session, time: datetime) -> int:

@@ -1,15 +1,16 @@
 """Which webhook events the end of an audit raises, and their bodies."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy.orm import Session
 
 from audit.judgement import has_invalid_size
 from audit.report import Finding
-from store.audits import previous_verdict
+from store.audits import recovery_at_end_of
 from store.columns import now
 from store.deliveries import PING, add_delivery
+from store.results import load_report
 from store.settings import Settings
 from store.shared_values import public_url
 from store.tables import Audit, Delivery, Event, Webhook
@@ -29,26 +30,12 @@ def announce(session: Session, settings: Settings, audit: Audit, findings: Seque
     webhooks = webhooks_for_model(session, audit.model.name)
     if not webhooks:
         return 0
-    data = {
-        "audit_id": audit.id,
-        "model": audit.model.name,
-        "version": audit.version,
-        "status": audit.status,
-        "verdict": audit.verdict,
-        "url": audit_url(public_url(session, settings), audit.id),
-        "commit": audit.commit,
-        "branch": audit.branch,
-        "ci_url": audit.ci_url,
-        "pull_request": audit.pull_request,
-        "rerun_of_id": audit.rerun_of_id,
-        "error": audit.error,
-    }
-    told = set()
-    for event, shown in _events(session, audit, findings).items():
-        body = event_body(event, data, shown)
+    base_url, told = public_url(session, settings), set()
+    for event, subject, shown in _events(session, audit, findings):
+        body = event_body(event, _data(subject, base_url), shown)
         for webhook in webhooks:
             if event in webhook.events:
-                add_delivery(session, webhook, event, body, audit.id)
+                add_delivery(session, webhook, event, body, subject.id)
                 told.add(webhook.id)
     return len(told)
 
@@ -74,18 +61,36 @@ def event_body(event: str, data: Mapping[str, object], findings: Sequence[Findin
         shown.pop()
 
 
-def _events(session: Session, audit: Audit, findings: Sequence[Finding]) -> dict[Event, Sequence[Finding]]:
+def _events(
+    session: Session, audit: Audit, findings: Sequence[Finding]
+) -> Iterator[tuple[Event, Audit, Sequence[Finding]]]:
     if audit.status == "errored":
-        return {"audit.errored": []}
-    events: dict[Event, Sequence[Finding]] = {}
+        yield "audit.errored", audit, []
+        return
     if sizes := [finding for finding in findings if has_invalid_size(finding)]:
-        events["weights.invalid_size"] = sizes
+        yield "weights.invalid_size", audit, sizes
     if audit.verdict == "fail":
-        events["gate.failed"] = findings
-    elif previous_verdict(session, audit) == "fail":
-        events["gate.recovered"] = findings
-    events["audit.completed"] = findings
-    return events
+        yield "gate.failed", audit, findings
+    if recovery := recovery_at_end_of(session, audit):
+        yield "gate.recovered", recovery, load_report(session, recovery, tensors=False)["findings"]
+    yield "audit.completed", audit, findings
+
+
+def _data(audit: Audit, base_url: str) -> dict[str, object]:
+    return {
+        "audit_id": audit.id,
+        "model": audit.model.name,
+        "version": audit.version,
+        "status": audit.status,
+        "verdict": audit.verdict,
+        "url": audit_url(base_url, audit.id),
+        "commit": audit.commit,
+        "branch": audit.branch,
+        "ci_url": audit.ci_url,
+        "pull_request": audit.pull_request,
+        "rerun_of_id": audit.rerun_of_id,
+        "error": audit.error,
+    }
 
 
 def _shortened(fields: Mapping[str, object]) -> dict[str, object]:

@@ -17,7 +17,11 @@ def add_audit(session, model="m", **fields):
 
 def add_result(session, model="m", verdict="pass", summary=None, **fields):
     add_audit(session, model, **fields)
-    audit = leases.end(session, leases.claim_next(session, 30))
+    return end_audit(session, leases.claim_next(session, 30), verdict, summary)
+
+
+def end_audit(session, claim, verdict, summary=None):
+    audit = leases.end(session, claim)
     analysis = failed_analysis([], "file.corrupt", "Broken.")
     analysis["summary"] |= summary or {"ops": {"Conv": 1}}
     analysis_id = analyses.save_analysis(session, analyses.pack_analysis(analysis, None))
