@@ -13,10 +13,10 @@ from typing import Any
 
 import structlog
 from apiflask import APIFlask
-from flask import Blueprint, Response, g, request
+from flask import Blueprint, Request, Response, g, request
 from flask.json.provider import DefaultJSONProvider
 from flask_wtf.csrf import generate_csrf  # type: ignore[import-untyped]
-from werkzeug.exceptions import RequestEntityTooLarge
+from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 from werkzeug.routing import IntegerConverter
 
 from service import api, dashboard, health, metrics
@@ -24,6 +24,7 @@ from service.auth import guard
 from service.openapi import describe
 from service.problems import API_PREFIX, handle_errors, problem
 from service.state import State
+from store.errors import Invalid
 from store.logins import LOGIN_LIFETIME
 from store.shared_values import cookie_key
 from workers.context import Context
@@ -63,6 +64,14 @@ class _Json(DefaultJSONProvider):
             raise ValueError("It is nested too deeply") from None
 
 
+class _Request(Request):
+    def on_json_loading_failed(self, e: ValueError | None) -> Any:
+        """Flask's own refusal keeps the cause to itself."""
+        if e is None:
+            return super().on_json_loading_failed(e)
+        raise BadRequest(f"The body is not valid JSON. {e}.")
+
+
 def create_app(context: Context, url: str, is_stopping: Callable[[], bool] = lambda: False) -> APIFlask:
     app = APIFlask(
         __name__,
@@ -74,7 +83,7 @@ def create_app(context: Context, url: str, is_stopping: Callable[[], bool] = lam
         static_folder="dashboard/static",
     )
     app.extensions["weighbridge"] = State(context, url, threading.Semaphore(MAX_WAITING), is_stopping)
-    app.json = _Json(app)
+    app.json, app.request_class = _Json(app), _Request
     app.url_map.converters["int"] = _IdConverter
     app.jinja_env.globals["csrf_token"] = generate_csrf
     with context.database.write() as session:
@@ -101,6 +110,7 @@ def create_app(context: Context, url: str, is_stopping: Callable[[], bool] = lam
     app.before_request(_begin_request)
     app.after_request(_end_request)
     guard(app)
+    app.before_request(_refuse_repeated_arguments)
     handle_errors(app)
     app.register_error_handler(RequestEntityTooLarge, _name_limit)
     describe(app)
@@ -127,6 +137,14 @@ def _begin_request() -> None:
     structlog.contextvars.bind_contextvars(request_id=g.request_id)
     if audit_id := (request.view_args or {}).get("audit_id"):
         structlog.contextvars.bind_contextvars(audit_id=audit_id)
+
+
+def _refuse_repeated_arguments() -> None:
+    """All but the first would be ignored, and a list would look filtered by each."""
+    if request.path.startswith(API_PREFIX):
+        for name, values in request.args.lists():
+            if len(set(values)) > 1:
+                raise Invalid(name, "This was sent more than once.")
 
 
 def _end_request(response: Response) -> Response:

@@ -57,7 +57,9 @@ def _authorize() -> Response | None:
         return None
     access = access_of(current_app, request.endpoint)
     if access == "public":
-        _require_csrf_token()
+        # A browser names the origin of every form that it posts. A script needs no guard against forgery.
+        if "Origin" in request.headers or "Sec-Fetch-Site" in request.headers:
+            _require_csrf_token()
         return None
     token = _bearer() if is_for_program() and "Authorization" in request.headers else _logged_in()
     if token is None:

@@ -16,6 +16,7 @@ CHUNK_BYTES = 2**19
 MAX_FIELD_BYTES = 2**18
 MAX_FIELDS = 200
 MAX_PATH_BYTES = 1024
+TOO_MANY_FILES = f"The upload has more than the limit of {MAX_FILES:,} files."
 
 
 @dataclass(slots=True)
@@ -62,7 +63,7 @@ def read_parts(chunks: Iterable[bytes], boundary: bytes, folder: Path, field_nam
             if path in parts.files:
                 raise Invalid("file", f"Two files are named {path}. Put their folders in their names.")
             if len(parts.files) == MAX_FILES:
-                raise RequestEntityTooLarge(f"The upload has more than the limit of {MAX_FILES:,} files.")
+                raise RequestEntityTooLarge(TOO_MANY_FILES)
             parts.files[path] = stage(_content(events), folder / str(len(parts.files)))
         elif event.name in field_names:
             if (field_count := field_count + 1) > MAX_FIELDS:

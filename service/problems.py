@@ -15,11 +15,17 @@ from werkzeug.exceptions import HTTPException
 
 from store.blobs import StorageUnavailable
 from store.errors import Conflict, Forbidden, Invalid, NotFound
+from store.names import MODEL_NAME_PATTERN, MODEL_NAME_RULE, NAME_PATTERN
 
 API_PREFIX = "/api/v1"
 MEDIA_TYPE = "application/problem+json"
 _PROGRAM_PATHS = ("/healthz", "/readyz", "/metrics", "/openapi.json")
 _STATUSES: dict[type[Exception], int] = {Forbidden: 403, NotFound: 404, Conflict: 409}
+_PLAINLY = {
+    "Extra inputs are not permitted": "There is no such field",
+    f"String should match pattern '{MODEL_NAME_PATTERN}'": MODEL_NAME_RULE,
+    f"String should match pattern '{NAME_PATTERN}'": "A pattern is a model's name, with * and ? as wildcards",
+}
 
 log = structlog.get_logger()
 
@@ -94,7 +100,8 @@ def _answer(error: Exception) -> Response:
 def _field_errors(by_location: dict[str, Any]) -> list[FieldError]:
     return [
         FieldError(
-            field="body" if field == "_schema" else field, message=message.removeprefix("Value error, ")
+            field="body" if field in ("_schema", "") else field,
+            message=_PLAINLY.get(message, message.removeprefix("Value error, ")),
         )
         for fields in by_location.values()
         for field, messages in fields.items()

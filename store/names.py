@@ -10,7 +10,12 @@ MAX_NAME_LENGTH = 128
 NAME_PATTERN = r"^[A-Za-z0-9._*?-]+$"
 
 # A name of dots alone could not stand in a URL.
-ModelName = Annotated[str, Field(pattern=r"^\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$", max_length=MAX_NAME_LENGTH)]
+MODEL_NAME_PATTERN = r"^\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$"
+MODEL_NAME_RULE = (
+    f"A model's name is up to {MAX_NAME_LENGTH} letters, digits, '.', '_' and '-', not only dots."
+)
+
+ModelName = Annotated[str, Field(pattern=MODEL_NAME_PATTERN, max_length=MAX_NAME_LENGTH)]
 NamePattern = Annotated[str, Field(pattern=NAME_PATTERN, max_length=MAX_NAME_LENGTH)]
 NamePatterns = Annotated[list[NamePattern], Field(min_length=1, max_length=100)]
 

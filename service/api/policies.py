@@ -15,7 +15,7 @@ from service.openapi import documented_as
 from service.state import reading, writing
 from store import models, tables, waivers
 from store.errors import Invalid, NotFound
-from store.names import ModelName
+from store.names import MODEL_NAME_RULE, ModelName
 
 blueprint = APIBlueprint("policies", __name__, tag="Models")
 
@@ -84,7 +84,7 @@ def put_policy(name: str) -> str:
     try:
         _NAME.validate_python(name)
     except ValidationError:
-        raise Invalid("name", "A model's name is up to 128 letters, digits, '.', '_' and '-'.") from None
+        raise Invalid("name", MODEL_NAME_RULE) from None
     if request.is_json or request.mimetype.startswith("multipart/"):
         raise UnsupportedMediaType("Send the TOML itself, as curl does with -T weighbridge.toml.")
     if not (sent := request.get_data()):

@@ -1,17 +1,19 @@
 """The parts of requests and replies that several resources share."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from audit.report import Verdict
-from service.state import state
+from service.state import caller, state
 from store import tables
 from store.paging import Window
 from workers.events import audit_url
 
 Item = TypeVar("Item")
+MAX_PAGE = 1000
 
 
 def _in_utc(time: datetime) -> datetime:
@@ -20,13 +22,18 @@ def _in_utc(time: datetime) -> datetime:
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
+def _with_plus(time: object) -> object:
+    """In a query, the unescaped `+` of an offset arrives as a space."""
+    return re.sub(r"(:[0-9.]+) ([0-9]{2}:?[0-9]{2})$", r"\1+\2", time) if isinstance(time, str) else time
+
+
 def _one_line(text: str) -> str:
     if any(letter < " " or "\x7f" <= letter < "\xa0" for letter in text):
         raise ValueError("This may not hold control characters")
     return text
 
 
-Time = Annotated[datetime, AfterValidator(_in_utc)]
+Time = Annotated[datetime, BeforeValidator(_with_plus), AfterValidator(_in_utc)]
 Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_one_line)]
 AuditId = Annotated[int, Field(ge=1, lt=10**18)]
 SHA256_PATTERN = r"^[0-9a-fA-F]{64}$"
@@ -58,12 +65,12 @@ class Output(BaseModel):
 
 
 class PageQuery(Input):
-    limit: int = Field(50, ge=1, le=1000)
-    cursor: str | None = Field(None, pattern=r"^[0-9]{1,18}$", description="The `next` of the page before.")
+    limit: int = Field(50, ge=1, description=f"A page holds {MAX_PAGE:,} at most.")
+    cursor: str | None = Field(None, pattern=r"^[0-9]{0,18}$", description="The `next` of the page before.")
 
     @property
     def window(self) -> Window:
-        return Window(self.limit, None if self.cursor is None else int(self.cursor))
+        return Window(min(self.limit, MAX_PAGE), int(self.cursor) if self.cursor else None)
 
 
 class PageOf(Output, Generic[Item]):
@@ -106,7 +113,7 @@ class Audit(Output):
     baseline_id: int | None
     rerun_of_id: int | None = Field(description="The audit of the upload whose files this one used.")
     policy_source: str | None = Field(description="`default`, `stored` or `uploaded`, once it is judged.")
-    analysis_reused: bool | None
+    analysis_reused: bool | None = Field(description="Null for a token that is tied to some models.")
     attempts: int
     error: str | None = Field(description="Why the service could not finish the last attempt.")
     created_at: datetime
@@ -119,6 +126,9 @@ class Audit(Output):
         fields["model"] = audit.model.name
         fields["url"] = audit_url(state().url, audit.id)
         fields["counts"] = Counts.model_validate(audit) if audit.status == "done" else None
+        if caller().models is not None:
+            # It would tell that some other model has these files.
+            fields["analysis_reused"] = None
         return cls.model_validate(fields | more)
 
 

@@ -17,7 +17,7 @@ from service.api.audits import AuditDetail, detail_after_wait
 from service.api.contents import require_contents
 from service.api.schemas import SHA256_PATTERN, Input, Label, WaitQuery
 from service.auth import requires
-from service.bodies import body_chunks, receive_multipart, upload_path
+from service.bodies import TOO_MANY_FILES, body_chunks, receive_multipart, upload_path
 from service.openapi import documented_as
 from service.problems import invalid
 from service.state import caller, context, reading, writing
@@ -133,16 +133,26 @@ def _from_form(key: str | None) -> Submission:
 def _from_listing(key: str | None) -> Submission:
     try:
         sent = json.loads(b"".join(body_chunks(_MAX_LISTING_BYTES)))
-        # As in a form, an empty field counts as absent.
-        given = {k: v for k, v in sent.items() if v not in ("", None)} if isinstance(sent, dict) else sent
-        listing = Listing.model_validate_json(json.dumps(given))
+        listing = Listing.model_validate_json(json.dumps(_as_form(sent) if isinstance(sent, dict) else sent))
     except ValidationError as error:
         raise invalid(error) from None
-    except (ValueError, RecursionError):
-        raise BadRequest("The body is not valid JSON.") from None
+    except (ValueError, RecursionError) as error:
+        raise BadRequest(f"The body is not valid JSON. {error}.") from None
     with reading() as session:
         visibility.require_model_name(session, listing.model)
     return to_submission(listing, _listed_contents(listing.files), key)
+
+
+def _as_form(sent: Mapping[str, object]) -> dict[str, object]:
+    """JSON may say what a form does: an empty field, a build's number, one input shape."""
+    given = {name: value for name, value in sent.items() if value not in ("", None)}
+    if type(given.get("version")) is int:
+        given["version"] = str(given["version"])
+    if isinstance(given.get("input_shape"), str):
+        given["input_shape"] = [given["input_shape"]]
+    if isinstance(listing := given.get("files"), list) and len(listing) > MAX_FILES:
+        raise RequestEntityTooLarge(TOO_MANY_FILES)
+    return given
 
 
 def _listed_contents(listing: Sequence[ListedFile]) -> dict[str, Content]:

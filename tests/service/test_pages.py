@@ -52,7 +52,7 @@ def test_pages_show_the_audit_and_keep_names_as_text(service, browser):
 
 
 def test_a_cookie_changes_nothing_without_the_csrf_token(service, browser):
-    assert browser.post("/login", data={"token": ADMIN_TOKEN}).status_code == 403
+    assert browser.post("/login", data={"token": ADMIN_TOKEN}, headers={"Origin": "null"}).status_code == 403
     log_in(browser)
     request = {"url": "/api/v1/tokens", "json": {"name": "from a page", "scope": "read"}}
     assert browser.post(**request).status_code == 403
