@@ -54,7 +54,7 @@ def finding_onsets(
     session: Session, audit: Audit, earlier: Iterable[Audit], findings: Iterable[Finding]
 ) -> dict[Fault, Onset]:
     lasting = set(map(fault_of, findings))
-    onsets = {}
+    onsets: dict[Fault, Onset] = {}
     first = audit
     columns = select(JudgedFinding.rule, JudgedFinding.node, JudgedFinding.tensor)
     for other in earlier:
