@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Double, case, cast, func, select
+from sqlalchemy import ColumnElement, Double, any_, case, cast, func, select
 from sqlalchemy.orm import QueryableAttribute, Session
 
 from store.facets import facet_join
@@ -72,16 +72,25 @@ def search_models(
 
 def totals(session: Session) -> Totals:
     # A file may claim any number of parameters, and a sum of integers can overflow.
-    sums = (cast(column, Double) for column in (Model.audit_count, Audit.file_bytes, Audit.parameters))
+    sums = (cast(column, Double) for column in (Audit.file_bytes, Audit.parameters))
     verdicts = (func.count(Audit.id).filter(Audit.verdict == verdict) for verdict in ("fail", "pass"))
-    query = select(func.count(Audit.id), *verdicts, *map(func.sum, sums))
-    row = session.execute(query.select_from(Audit).join(Model, _IS_LATEST)).one()
+    audits = select(func.sum(Model.audit_count)).scalar_subquery()
+    query = select(func.count(Audit.id), *verdicts, audits, *map(func.sum, sums))
+    row = session.execute(query.where(_among_latest(session))).one()
     return Totals(*(int(value or 0) for value in row))
+
+
+def _among_latest(session: Session) -> ColumnElement[bool]:
+    """For a join or an IN, PostgreSQL reads every audit. An array of ids it looks up in the index."""
+    ids = select(Model.latest_audit_id).scalar_subquery()
+    if session.get_bind().dialect.name == "postgresql":
+        return Audit.id == any_(func.array(ids))
+    return Audit.id.in_(ids)
 
 
 def choices(session: Session) -> dict[str, Sequence[str | None]]:
     """For each filter, the values that some model has."""
-    formats = select(Audit.format).join(Model, _IS_LATEST).where(Audit.format.is_not(None))
+    formats = select(Audit.format).where(_among_latest(session), Audit.format.is_not(None))
     values = select(Facet.value).join(Model, Model.latest_audit_id == Facet.audit_id).distinct()
     return {"format": session.scalars(formats.distinct().order_by(Audit.format)).all()} | {
         kind: session.scalars(

@@ -29,15 +29,22 @@ def page() -> str:
             rows=listing.rows,
         )
         sizes = {a.id: inventory.recent_sizes(session, a.model_id, _SPARKLINE_POINTS) for a in audits}
-        totals, choices = inventory.totals(session), inventory.choices(session)
+        totals = inventory.totals(session)
     return render_template(
         "inventory.html",
         audits=audits,
         count=count,
         sizes=sizes,
         totals=totals,
-        choices=choices,
         given=given,
         listing=listing,
         url=state().url,
     )
+
+
+@blueprint.get("/choices")
+@requires("read")
+def choices() -> str:
+    """Finding the filters' options goes through every model, so the page asks only when it needs them."""
+    with reading() as session:
+        return render_template("choices.html", choices=inventory.choices(session))

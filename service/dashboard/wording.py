@@ -64,6 +64,11 @@ def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else "\N{HORIZONTAL ELLIPSIS}" + text[1 - length :]
 
 
+def jointed(name: str) -> Markup:
+    """A name that wraps between its parts, rather than inside a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/._])(?=[^\W_])", printable(name)))
+
+
 def setting(value: object) -> str:
     """An attribute's value, with no quotes or brackets at the top."""
     if isinstance(value, list):
@@ -122,7 +127,7 @@ def _if_known(spell: Callable[[Any], str]) -> Callable[[Any], str]:
 @blueprint.record_once
 def _install(setup: BlueprintSetupState) -> None:
     environment = setup.app.jinja_env
-    spellings = (ago, clipped, dims, growth, printable, prose, setting, share, typed, web_link)
+    spellings = (ago, clipped, dims, growth, jointed, printable, prose, setting, share, typed, web_link)
     environment.filters.update(
         {spell.__name__: spell for spell in spellings},
         amount=_if_known(amount_text),

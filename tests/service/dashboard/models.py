@@ -38,3 +38,18 @@ def blocks(count):
             helper.make_node("Add", [f"l{n}", f"r{n}"], [f"v{n + 1}"], f"block{n}/join"),
         ]
     return _files(helper.make_graph(nodes, "main", [_value("v0")], [_value(f"v{count}")]))
+
+
+def calling(name):
+    """A call of a function. It, its node, its values, an attribute and a size all have `name` in theirs."""
+    inner = helper.make_node("Relu", [f"{name}a"], [f"{name}b"], f"{name}inner")
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(name, 1)]
+    function = helper.make_function(name, name, inner.input, inner.output, [inner], opsets, [name])
+    call = helper.make_node(name, [f"{name}x"], [f"{name}y"], f"{name}call", domain=name, **{name: name})
+    inputs, outputs = ([_value(name + end, (name, 4))] for end in "xy")
+    graph = helper.make_graph([call], name, inputs, outputs)
+    model = helper.make_model(
+        graph, opset_imports=opsets, functions=[function], ir_version=8, producer_name=name
+    )
+    helper.set_model_props(model, {name: name})
+    return {"model.onnx": model.SerializeToString()}

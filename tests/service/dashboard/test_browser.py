@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.servers import Receiver, Service, unique
 from tests.service.dashboard.browsing import chromium, log_in
-from tests.service.dashboard.models import blocks, branching
+from tests.service.dashboard.models import blocks, branching, calling
 from tests.service.uploads import cut, sound
 
 PATIENCE = 60_000
@@ -188,6 +188,57 @@ def test_filters_and_order_are_kept_in_the_url(page, site):
     page.get_by_label("Verdict").select_option("fail")
     expect(page).to_have_url(f"{site.url}/?q={prefix}&verdict=fail&sort=-size")
     expect(page.locator("tbody th")).to_have_text([f"{prefix}-cut"])
+
+
+def test_a_filter_gets_its_options_when_it_is_reached_and_keeps_its_choice(page, site):
+    site.audit(cut())
+    page.goto("/?format=ncnn&dtype=none-such")
+    page.get_by_label("Operator").focus()
+    page.get_by_label("Operator").select_option("InnerProduct")
+    expect(page).to_have_url(f"{site.url}/?format=ncnn&op=InnerProduct&dtype=none-such")
+
+
+def test_an_upload_shows_its_progress_and_takes_input_shapes(page, site, complaints):
+    name, held = unique(), []
+    page.evaluate(_DROP, [[path, list(data)] for path, data in calling("f").items()])
+    page.get_by_role("textbox", name="Model", exact=True).fill(name)
+    shapes = page.get_by_label("Input shapes")
+    shapes.fill("fx=3, 4 fy=wide")
+    press(page, "Upload")
+    expect(page.locator("#upload .refusal")).to_contain_text("'fy=wide' is no input shape")
+    expect(shapes).to_be_focused()
+    forgive_refusal(complaints, 422)
+
+    shapes.fill("fx=3, 4")
+    page.route("**/api/v1/audits", lambda route: held.append(route))
+    with page.expect_request("**/api/v1/audits"):
+        press(page, "Upload")
+    expect(page.get_by_role("progressbar")).to_be_visible()
+    expect(page.locator("#upload")).to_contain_text(re.compile(r"0 B of \d+ B sent"))
+    expect(page.get_by_role("button", name="Upload", exact=True)).to_be_disabled()
+    held[0].continue_()
+    expect(page.get_by_role("row", name="Output fy")).to_contain_text("3 \N{MULTIPLICATION SIGN} 4")
+
+
+def test_a_function_opens_and_all_its_names_stay_text(page, site):
+    audit = site.audit(calling(MARKUP))["url"]
+    page.get_by_role("link", name="Models").click()
+    page.get_by_label("Operator").focus()
+    expect(page.get_by_label("Operator")).to_contain_text(MARKUP)
+    page.goto(audit)
+    expect(page.get_by_role("row", name="Input").first).to_contain_text(f"{MARKUP}x")
+    expect(page.locator("#main img")).to_have_count(0)
+    page.goto(f"{audit}/graph")
+    panel = page.locator(".panel")
+    expect(panel).to_contain_text(f"{MARKUP}x")
+    page.locator(".box.node").click()
+    expect(panel).to_contain_text(f"{MARKUP}call")
+    expect(page.locator("#main img")).to_have_count(0)
+    panel.get_by_role("link", name="Open").click()
+    expect(page.locator(".box.node title")).to_have_text(f"Relu, {MARKUP}inner")
+    page.get_by_label("Find a node").fill("inner")
+    expect(page.locator(".matches code")).to_have_text(f"{MARKUP}inner")
+    expect(page.locator("#main img")).to_have_count(0)
 
 
 def test_the_graph_opens_subgraphs_reads_values_and_works_by_keyboard(page, site):

@@ -25,7 +25,7 @@ def text_of(reply):
 
 def names_in(reply):
     rows = re.findall(r'<th scope="row".*?<a [^>]*>(.*?)</a>', reply.raise_for_status().text, re.DOTALL)
-    return [html.unescape(name) for name in rows]
+    return [html.unescape(name.replace("<wbr>", "")) for name in rows]
 
 
 def test_the_inventory_filters_and_sorts_by_the_latest_audit(service, pages):
@@ -54,12 +54,42 @@ def test_a_token_tied_to_a_model_sees_no_trace_of_another(service):
     assert names_in(inventory) == [own["model"]]
     assert "Models1 Failing0 Passing1 Audits1 " in text_of(inventory)
     assert " 1 model " in text_of(inventory)
-    assert not re.search("onnx|Softmax|weights.nan", inventory.text.replace("model.onnx", ""))
+    choices = pages.get("/choices").text
+    assert "InnerProduct" in choices
+    assert not re.search("onnx|Softmax|weights.nan", choices + inventory.text.replace("model.onnx", ""))
     parts = ("", "/tensors", "/compare", "/graph", "/graph/drawing", "/graph/panel", "/graph/matches")
     hidden = [other["url"] + part for part in parts] + [f"{own['url']}/compare?against={other['id']}"]
     assert {pages.get(url).status_code for url in [*hidden, f"/models/{other['model']}"]} == {404}
     assert {pages.get(own["url"] + part).status_code for part in parts} == {200}
     assert pages.get("/settings/tokens").status_code == 403
+
+
+def test_totals_and_choices_follow_each_upload_and_deletion_at_once(service):
+    prefix = unique()
+    pages = logged_in_client(service, service.new_token("read", models=[f"{prefix}-*"])["token"])
+    service.audit(sound(), model=f"{prefix}-a")
+    service.audit(cut(), model=f"{prefix}-b")
+    assert "Models2 Failing1 Passing1 Audits2 " in text_of(pages.get("/"))
+    assert "weights.size-mismatch" in text_of(pages.get("/choices"))
+    service.audit(sound(outputs=8), model=f"{prefix}-b")
+    assert re.search("Models2 Failing0 Passing2 Audits3 .* Parameters96 ", text_of(pages.get("/")))
+    assert "weights.size-mismatch" not in text_of(pages.get("/choices"))
+    service.api.delete(f"/models/{prefix}-b").raise_for_status()
+    assert re.search("Models1 Failing0 Passing1 Audits1 .* Parameters32 ", text_of(pages.get("/")))
+
+
+def test_the_change_log_says_what_was_set(service, pages):
+    model, policy = service.audit(sound())["model"], f"# <{unique()}>"
+    service.api.put(f"/models/{model}/policy", content=policy).raise_for_status()
+    assert f"after{policy}" in text_of(pages.get("/settings/changes"))
+
+
+def test_a_comparison_links_each_finding_to_the_graph_that_has_it(service, pages):
+    broken = service.audit(cut())
+    mended = service.audit(sound(), model=broken["model"])
+    for audit, other in ((broken, mended), (mended, broken)):
+        page = pages.get(f"{audit['url']}/compare", params={"against": other["id"]}).text
+        assert re.findall(r"/audits/(\d+)/graph\?node=dense", page) == [str(broken["id"])]
 
 
 def test_an_empty_inventory_shows_the_command_to_paste(service):

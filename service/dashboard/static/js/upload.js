@@ -15,6 +15,18 @@ function sizeText(bytes) {
   return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
+function showProgress(loaded, total) {
+  progress.value = loaded / (total || 1);
+  progress.nextElementSibling.textContent =
+    loaded < total ? `${sizeText(loaded)} of ${sizeText(total)} sent` : "All sent. Storing the files…";
+}
+
+function setBusy(busy) {
+  form.ariaBusy = busy ? "true" : null;
+  progress.parentElement.hidden = !busy;
+  for (const input of form.querySelectorAll("input, .primary")) input.disabled = busy;
+}
+
 function choose(files) {
   chosen = files;
   const lines = files.slice(0, LISTED).map(({ path, file }) => `${path} (${sizeText(file.size)})`);
@@ -82,22 +94,29 @@ form.addEventListener("submit", (event) => {
   showRefusal(form, chosen.length ? null : new Error("Choose the model's files, or drop them here."));
   if (!chosen.length) return;
   const body = new FormData(form);
+  body.delete("input_shape");
+  // Only a space before the next `NAME=` parts two shapes.
+  for (const shape of form.elements.input_shape.value.trim().split(/\s+(?=[^\s=]+=)/)) {
+    if (shape) body.append("input_shape", shape);
+  }
   for (const { path, file } of chosen) body.append("file", file, path);
   // Unlike fetch, this reports the progress of an upload.
   request = new XMLHttpRequest();
   request.open("POST", `${API}/audits`);
   request.setRequestHeader("X-CSRF-Token", csrfToken());
-  request.upload.onprogress = ({ loaded, total }) => (progress.value = loaded / (total || 1));
+  request.upload.onprogress = ({ loaded, total }) => showProgress(loaded, total);
   request.onerror = () => showRefusal(form, new Error(UNREACHABLE));
   request.onload = ({ target: { status, responseText } }) => {
-    if (status < 300) location.assign(`/audits/${JSON.parse(responseText).id}`);
-    else showRefusal(form, new Refusal(status, responseText));
+    if (status < 300) return location.assign(`/audits/${JSON.parse(responseText).id}`);
+    // The refused field takes the focus, which a disabled one cannot.
+    setBusy(false);
+    showRefusal(form, new Refusal(status, responseText));
   };
   request.onloadend = () => {
     request = null;
-    progress.hidden = true;
+    setBusy(false);
   };
-  progress.value = 0;
-  progress.hidden = false;
+  showProgress(0, chosen.reduce((sum, { file }) => sum + file.size, 0));
+  setBusy(true);
   request.send(body);
 });
