@@ -1,11 +1,14 @@
 """The dashboard in real Chromium. Every test also fails on a console error or a request to another host."""
 
 import re
+from contextlib import closing
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
+from sqlalchemy import update
 
+from store.tables import Audit
 from tests.servers import Receiver, Service, unique
 from tests.service.dashboard.browsing import chromium, log_in
 from tests.service.dashboard.models import blocks, branching, calling
@@ -218,6 +221,22 @@ def test_an_upload_shows_its_progress_and_takes_input_shapes(page, site, complai
     expect(page.get_by_role("button", name="Upload", exact=True)).to_be_disabled()
     held[0].continue_()
     expect(page.get_by_role("row", name="Output fy")).to_contain_text("3 \N{MULTIPLICATION SIGN} 4")
+
+
+def test_the_page_of_a_waiting_audit_shows_a_bar_until_the_verdict(page, site):
+    audit = site.audit(sound())
+
+    def rewrite(**values):
+        with closing(site.database()) as database, database.write() as session:
+            session.execute(update(Audit).filter_by(id=audit["id"]).values(values))
+
+    with closing(site.database()) as database, database.read() as session:
+        analysis_id = session.get(Audit, audit["id"]).analysis_id
+    rewrite(status="queued", verdict=None, analysis_id=None)
+    page.goto(audit["url"])
+    assert page.get_by_role("progressbar").bounding_box()["width"] > 100
+    rewrite(status="done", verdict="pass", analysis_id=analysis_id)
+    expect(page.get_by_role("heading", name="Passed")).to_be_visible()
 
 
 def test_a_function_opens_and_all_its_names_stay_text(page, site):
