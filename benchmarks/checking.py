@@ -83,6 +83,7 @@ def peers() -> Iterator[Row]:
             if not shutil.which(command[0]):
                 print(f"{command[0]} is not on PATH, so it is left out.", file=sys.stderr)
                 continue
-            cost, other = side_by_side(_check(path), [*command, path], rounds=1)
+            (cost,), other = side_by_side(_check(path), rounds=1), run([*command, path], must_succeed=False)
             result = f"{other.seconds / cost.seconds:.1f} times faster"
+            result += f" (it exits with {other.status})" if other.status else ""
             yield Row("`check`, 1 GiB ONNX", str(cost), f"`{' '.join(command)}`: {other}", result)

@@ -22,6 +22,7 @@ Command = Sequence[str | Path]
 class Cost:
     seconds: float
     peak_bytes: int
+    status: int = 0
 
     def __str__(self) -> str:
         return f"{self.seconds:.3g} s, {self.peak_bytes / MIB:,.0f} MiB"
@@ -39,17 +40,17 @@ class Row:
     met: bool | None = None
 
 
-def run(command: Command) -> Cost:
+def run(command: Command, must_succeed: bool = True) -> Cost:
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        if process.returncode and must_succeed:
             output.seek(0)
             raise RuntimeError(f"{command} exited with {process.returncode}: {output.read(2000).decode()}")
-    return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+    return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), process.returncode)
 
 
 def side_by_side(*commands: Command, rounds: int = 5) -> list[Cost]:
