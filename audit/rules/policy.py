@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from audit.findings import finding
 from audit.interface import change_text, interface_changes
 from audit.phrases import count_of
 from audit.policy import FLOAT_DTYPES, Policy
-from audit.report import Description, Finding, model_bytes
+from audit.report import Description, Finding, TensorEntry, model_bytes
 
+_BULK = 0.1
 _NO_BASELINE = "was not applied: this model has no baseline to compare with."
 
 
@@ -33,24 +34,33 @@ def _limits(model: Description, policy: Policy) -> Iterator[Finding]:
             yield finding(rule, f"{statement.format(found)}, and the policy allows {limit:,}.")
 
 
+def _wide_weights(tensors: Sequence[TensorEntry], allowed: tuple[str, ...]) -> list[TensorEntry]:
+    """Converters leave biases, scales, statistics and small constants wide on purpose.
+
+    Weights behind a custom operator or under an odd name pass for those, so they count once they have bulk.
+    """
+    wide = [t for t in tensors if t["count"] > 1 and t["dtype"] in FLOAT_DTYPES and t["dtype"] not in allowed]
+    has_weights = any(tensor["role"] == "weight" for tensor in tensors)
+
+    def is_doubtful(tensor: TensorEntry) -> bool:
+        odd_bias = tensor["role"] == "bias" and (len(tensor["shape"]) > 1 or not has_weights)
+        return odd_bias or tensor["role"] == "constant"
+
+    bulk = sum(t["count"] for t in filter(is_doubtful, wide)) >= _BULK * sum(t["count"] for t in tensors)
+    return [tensor for tensor in wide if tensor["role"] == "weight" or (bulk and is_doubtful(tensor))]
+
+
 def _dtypes(model: Description, allowed: tuple[str, ...]) -> Iterator[Finding]:
-    # Converters leave biases, scales, statistics and scalars wide on purpose.
-    for tensor in model["tensors"]:
-        dtype = tensor["dtype"]
-        if (
-            tensor["role"] == "weight"
-            and tensor["count"] > 1
-            and dtype in FLOAT_DTYPES
-            and dtype not in allowed
-        ):
-            yield finding(
-                "policy.dtype",
-                f"{tensor['name']} is {dtype}, and the policy allows {', '.join(allowed) or 'no floats'}.",
-                file=tensor["file"],
-                offset=tensor["offset"],
-                node=tensor["node"],
-                tensor=tensor["name"],
-            )
+    choices = ", ".join(allowed) or "no floats"
+    for tensor in _wide_weights(model["tensors"], allowed):
+        yield finding(
+            "policy.dtype",
+            f"{tensor['name']} is {tensor['dtype']}, and the policy allows {choices}.",
+            file=tensor["file"],
+            offset=tensor["offset"],
+            node=tensor["node"],
+            tensor=tensor["name"],
+        )
 
 
 def _growth(model: Description, baseline: Description | None, percent: float) -> Iterator[Finding]:

@@ -184,3 +184,10 @@ def test_a_waived_size_error_calls_for_no_alert(tmp_path):
     assert any(map(has_invalid_size, judge(analysis)["findings"]))
     assert any(map(has_invalid_size, judge(analysis, waivers=[replace(waiver, subject="conv1")])["findings"]))
     assert not any(map(has_invalid_size, judge(analysis, waivers=[waiver])["findings"]))
+
+
+@pytest.mark.parametrize(("rows", "flagged"), [(20, ["table"]), (1, [])])
+def test_a_tensor_of_unknown_use_is_held_to_the_allowed_types_once_it_has_bulk(tmp_path, rows, flagged):
+    arrays = {"fc.weight": WEIGHT.astype(np.float16), "table": WEIGHT[:rows]}
+    report = judged(analysed(save_safetensors(tmp_path, arrays)), 'allowed_dtypes = ["float16"]')
+    assert [finding["tensor"] for finding in report["findings"]] == flagged
