@@ -160,7 +160,7 @@ def test_each_limit_holds_at_its_edge(tmp_path, broken, kept, rule):
     ],
 )
 def test_a_waiver_lifts_its_subject_until_its_date(name, today, waived):
-    analysis = analysis_of(tensors=[tensor(name, [0.0, -np.inf], role="constant")])
+    analysis = analysis_of(tensors=[tensor(name, np.array([0, -np.inf], np.float16), role="constant")])
     report = judged(analysis, FULL, today=today)
     (finding,) = [f for f in report["findings"] if f["rule"] == "weights.inf"]
     assert (finding["waived"], report["verdict"]) == (waived, "pass" if waived else "fail")
