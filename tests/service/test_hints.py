@@ -62,4 +62,5 @@ def test_a_hint_tells_nothing_of_another_model_though_the_analysis_is_shared(ser
     assert "version 1" in hint(service, cut(layer=layer), model=hidden)
     tied = service.client_with("upload", models=[ours])
     audit = service.audit(cut(layer=layer), model=ours, client=tied)
-    assert (audit["analysis_reused"], "version" in (audit["findings"][0]["hint"] or "")) == (True, False)
+    assert service.get(f"/audits/{audit['id']}")["analysis_reused"] is True
+    assert (audit["analysis_reused"], "version" in (audit["findings"][0]["hint"] or "")) == (None, False)
