@@ -37,6 +37,8 @@ def log_in(page, token=ADMIN_TOKEN):
     page.get_by_label("Token").fill(token)
     page.get_by_role("button", name="Log in").click()
     page.get_by_role("heading", name="Models", exact=True).wait_for()
+    # The heading shows before the page's scripts have run.
+    page.wait_for_load_state()
 
 
 def logged_in_client(service, token=ADMIN_TOKEN):

@@ -16,6 +16,13 @@ from tests.service.uploads import cut, sound
 
 PATIENCE = 60_000
 MARKUP = "</title></text><img/src=x/onerror=alert(1)>'\"&"
+# Playwright can click a button before its script has run. This makes it wait, as it does for a covered one.
+_NO_CLICKS_UNTIL_LOADED = """{
+  const sheet = new CSSStyleSheet();
+  sheet.replaceSync("body, body * { pointer-events: none !important }");
+  document.adoptedStyleSheets = [sheet];
+  addEventListener("load", () => sheet.replaceSync(""));
+}"""
 _DROP = """files => {
   const dataTransfer = new DataTransfer();
   for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
@@ -53,6 +60,7 @@ def page(browser, site, complaints):
 
     with browser.new_context(base_url=site.url) as context:
         context.set_default_timeout(PATIENCE)
+        context.add_init_script(_NO_CLICKS_UNTIL_LOADED)
         page = context.new_page()
         page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
         page.on("pageerror", complaints.append)
