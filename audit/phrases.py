@@ -4,18 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from parsers.phrases import count_of as count_of
+from parsers.phrases import shape_text as shape_text
+
 CUT_DOWNLOAD = "probably a cut download"
 """The one guess among the causes: a hint from history may displace it."""
-
-
-def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def shape_text(shape: Sequence[int | str | None] | None) -> str:
-    if shape is None:
-        return "unknown"
-    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
 
 
 def _scaled(amount: float, units: Sequence[str]) -> str:

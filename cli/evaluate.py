@@ -72,8 +72,8 @@ def evaluate(path: Path, feeds: tuple[str, ...], names: tuple[str, ...]) -> None
 def _opened(path: Path) -> Iterator[tuple[File, Upload]]:
     """The JSON file of the one TF.js model at the path, and the files around it."""
     from parsers import tfjs
-    from parsers.discovery import listed
     from parsers.paths import find_models
+    from parsers.phrases import listed
     from parsers.upload import File, Upload
 
     if path.is_file() and tfjs.match(file := File.at(path.name, path)):

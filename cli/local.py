@@ -10,9 +10,9 @@ from audit.analysis import analyse_model
 from audit.report import Analysis
 from cli.options import NoVerdict
 from cli.progress import Meter
-from parsers.discovery import listed
 from parsers.model import InputShapes
 from parsers.paths import find_models
+from parsers.phrases import listed
 
 
 def analyses(

@@ -14,8 +14,9 @@ from audit.phrases import count_of, size_text
 from cli.client import Server
 from cli.options import NoVerdict
 from cli.progress import Meter
-from parsers.discovery import listed, named_by
+from parsers.discovery import named_by
 from parsers.paths import find_models
+from parsers.phrases import listed
 from parsers.upload import File
 
 _CHUNK = 2**20

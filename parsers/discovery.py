@@ -10,6 +10,7 @@ from parsers.formats import Format, formats
 from parsers.impostors import impostor, lfs_pointer
 from parsers.limits import MAX_ARCHIVE_DEPTH, LimitExceeded
 from parsers.model import Malformed, Model, Problem
+from parsers.phrases import listed
 from parsers.upload import File, Upload, is_litter
 
 # A name never decides a format. It only marks a file that somebody will try to load as a model.
@@ -51,11 +52,6 @@ def _open(reader: Format, file: File, upload: Upload) -> Model | None:
     except Exception as error:
         problem = internal_failure(file.path, error)
     return Model(name, (file,), problems=(problem,))
-
-
-def listed(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - _LISTED:,} more" if len(paths) > _LISTED else ""
-    return ", ".join(paths[:_LISTED]) + more
 
 
 def _is_named_as_model(file: File) -> bool:

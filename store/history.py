@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from audit.judgement import has_invalid_size
 from audit.phrases import CUT_DOWNLOAD
 from audit.report import Analysis, Description, FileEntry, Finding
-from parsers.discovery import listed
+from parsers.phrases import listed
 from store.analyses import load_analysis
 from store.facets import facet_join
 from store.tables import Audit, JudgedFinding

@@ -12,8 +12,8 @@ from operator import eq
 
 from audit.flow import Flow
 from audit.phrases import count_of, size_text
-from parsers.discovery import listed
 from parsers.model import Model, Node, Problem, Runtime, Severity, Tensor, Trait
+from parsers.phrases import listed
 
 _CYCLE_NAMES = 8
 _SUGGESTIONS = 20

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from audit.phrases import count_of, size_text
 from audit.statistics import Figures
-from parsers.discovery import listed
 from parsers.model import Problem, Severity, Tensor
+from parsers.phrases import listed
 from parsers.reading import is_readable
 
 _FLOAT16_MAX = 65_504

@@ -17,11 +17,12 @@ from parsers.ncnn.catalogue import LAYERS, LEFT_OUT
 from parsers.ncnn.interface import graph_inputs, hinted, without_batch
 from parsers.ncnn.operators import operator_of
 from parsers.ncnn.placement import Slot
-from parsers.ncnn.records import Listing, Record, plural
+from parsers.ncnn.records import Listing, Record
 from parsers.ncnn.settings import Resolved, resolve
 from parsers.ncnn.text import read_text
 from parsers.ncnn.validity import faults, has_old_axes
 from parsers.ncnn.weights import Doubt, Weights, absent_weights, fits, read_weights
+from parsers.phrases import count_of
 from parsers.upload import File, Upload
 
 _NEED_SCALES = ("Convolution", "ConvolutionDepthWise", "InnerProduct")
@@ -129,7 +130,7 @@ def _weights(
         return None, Weights([], [])
     name, readers = pairing.usual_name(file), len({slot.layer for slot in slots})
     message = (
-        f"{file.path} has {plural(readers, 'layer')} with weights, but its weights file, {name}, is absent."
+        f"{file.path} has {count_of(readers, 'layer')} with weights, but its weights file, {name}, is absent."
     )
     hint = f"Send {name} with the graph."
     if fitting := [other.name for other in pairing.candidates(file, upload)[:20] if fits(other, slots)]:
@@ -193,7 +194,7 @@ def _shared_blobs(listing: Listing) -> Iterator[Problem]:
     ]
     if shared:
         name, (first, second, *_) = shared[0]
-        more = f" So it is with {plural(len(shared) - 1, 'more blob')}." if len(shared) > 1 else ""
+        more = f" So it is with {count_of(len(shared) - 1, 'more blob')}." if len(shared) > 1 else ""
         yield Problem(
             "graph.invalid-node",
             f"The blob {name} is read by both {first.name} and {second.name}. The runtime frees or "

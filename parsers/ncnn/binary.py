@@ -7,7 +7,8 @@ import struct
 from parsers.limits import MAX_NODES, require_within
 from parsers.model import Malformed, unnamed
 from parsers.ncnn.catalogue import TYPES
-from parsers.ncnn.records import ARRAY_KEY, IDS, MAX_COUNT, MAX_TEXT, Item, Listing, Record, plural
+from parsers.ncnn.records import ARRAY_KEY, IDS, MAX_COUNT, MAX_TEXT, Item, Listing, Record
+from parsers.phrases import count_of
 from parsers.upload import File
 
 _STRING_KEY = -23400
@@ -56,7 +57,7 @@ def read_binary(file: File, data: bytes) -> Listing:
             record, highest = _record(words, len(records))
         except Malformed as error:
             if 0 < layers <= len(records):
-                listing.unread(plural(len(data) - start, "byte"), start)
+                listing.unread(count_of(len(data) - start, "byte"), start)
                 break
             place = f"In layer record {len(records) + 1:,} of the {layers:,} in {file.path}"
             listing.corrupt(f"{place}, {error}.", start)

@@ -18,7 +18,7 @@ from parsers.ncnn.placement import (
     walk,
     walk_back,
 )
-from parsers.ncnn.records import plural
+from parsers.phrases import count_of
 
 _SAME_EXPORT = "Take both files from the same export."
 _DOWNLOAD_BLOCK = 512
@@ -236,7 +236,9 @@ def _surplus(source: Source, slots: Sequence[Slot], places: Sequence[Place]) -> 
     per_output += 4 * sum(blob.shape == (outputs,) for blob, _ in last[1:])
     if surplus % per_output:
         return None
-    found = f"{slots[-1].layer_name} had {plural(outputs + surplus // per_output, 'output')}, not {outputs:,}"
+    found = (
+        f"{slots[-1].layer_name} had {count_of(outputs + surplus // per_output, 'output')}, not {outputs:,}"
+    )
     return (
         f"The file would fit exactly if {found}: it may be from another version of the model. {_SAME_EXPORT}"
     )

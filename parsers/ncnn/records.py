@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from parsers.model import Problem
+from parsers.phrases import count_of
 from parsers.upload import File
 
 Item: TypeAlias = int | float | str | tuple[int | float, ...]
@@ -63,28 +64,25 @@ class Listing:
             if layers > 0:
                 effect = f"silently drops {self.records[layers].name} and everything after it"
             self.miscounted(
-                f"{header} {plural(layers, 'layer')}, but the file holds {found:,}. The runtime {effect}.",
+                f"{header} {count_of(layers, 'layer')}, but the file holds {found:,}. The runtime {effect}.",
                 f"If layers were added, set the two counts to {found:,} and {max(blobs, blobs_needed):,}.",
             )
         elif found < layers:
             self.mark_gap(found)
             self.miscounted(
-                f"{header} {plural(layers, 'layer')}, but the file holds {found:,}. The runtime refuses it.",
+                f"{header} {count_of(layers, 'layer')}, "
+                f"but the file holds {found:,}. The runtime refuses it.",
                 f"If layers were removed, set the layer count to {found:,}. If not, the file is cut short.",
             )
         elif not 0 < layers <= MAX_COUNT or not 0 < blobs <= MAX_COUNT:
             self.miscounted(
-                f"{header} {plural(layers, 'layer')} and {plural(blobs, 'blob')}. "
+                f"{header} {count_of(layers, 'layer')} and {count_of(blobs, 'blob')}. "
                 f"The runtime accepts 1 to {MAX_COUNT:,} of each.",
                 "Export the model again.",
             )
         elif blobs < blobs_needed:
             self.miscounted(
-                f"{header} {plural(blobs, 'blob')}, but the layers need {blobs_needed:,}. "
+                f"{header} {count_of(blobs, 'blob')}, but the layers need {blobs_needed:,}. "
                 "The runtime refuses it, and older releases overrun memory.",
                 f"Set the blob count to {blobs_needed:,}.",
             )
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -21,7 +21,8 @@ from parsers.ncnn.items import (
     positional_items,
     quoted,
 )
-from parsers.ncnn.records import MAX_TEXT, Listing, Record, plural
+from parsers.ncnn.records import MAX_TEXT, Listing, Record
+from parsers.phrases import count_of
 from parsers.upload import File
 
 _LINE = re.compile(rb"([^\r\n]*)(\r\n|\r|\n|\Z)")
@@ -122,7 +123,7 @@ def _read_layers(lines: Iterator[_Line], declared: int | None, listing: Listing,
             record, items = _record(line)
         except BadItem as error:
             if beyond:
-                listing.unread(plural(1 + sum(1 for _ in lines), "line"), line.offset)
+                listing.unread(count_of(1 + sum(1 for _ in lines), "line"), line.offset)
                 break
             flaws.bad.append((line, str(error), None))
             listing.mark_gap(len(records))
@@ -145,8 +146,8 @@ def _record(line: _Line) -> tuple[Record, bytes]:
     names, items = words[: inputs + outputs], b"".join(words[inputs + outputs :])
     if len(names) < inputs + outputs:
         raise BadItem(
-            f"declares {plural(inputs, 'input')} and {plural(outputs, 'output')} "
-            f"but names {plural(len(names), 'blob')}"
+            f"declares {count_of(inputs, 'input')} and {count_of(outputs, 'output')} "
+            f"but names {count_of(len(names), 'blob')}"
         )
     if (longest := max(map(len, (start[1], start[2], *names)))) > MAX_TEXT:
         raise BadItem(f"has a name of {longest:,} characters, and {MAX_TEXT} are allowed")
@@ -171,12 +172,12 @@ def _report(flaws: _Flaws, listing: Listing) -> None:
     if flaws.comments:
         line, others = flaws.comments[0], len(flaws.comments) - 1
         message = f"Line {line.number:,} of {path} holds a comment, which the ncnn runtime refuses."
-        more = f" There are comments on {plural(others, 'more line')}." if others else ""
+        more = f" There are comments on {count_of(others, 'more line')}." if others else ""
         listing.corrupt(message + more, line.offset, "The format has no comments. Remove them.")
     if flaws.bad:
         (line, fault, layer), others = flaws.bad[0], len(flaws.bad) - 1
         message = f"Line {line.number:,} of {path} {fault}. The runtime refuses the file."
-        more = f" {plural(others, 'later line')} cannot be read either." if others else ""
+        more = f" {count_of(others, 'later line')} cannot be read either." if others else ""
         cut = not line.ended and listing.first_gap is not None
         hint = "The file ends inside this line, so it is probably cut short. Copy it again." if cut else None
         listing.problems.append(Problem("file.corrupt", message + more, hint, path, line.offset, layer))

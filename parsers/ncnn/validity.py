@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from parsers.ncnn.blobs import FROM_INPUT, blocks_of, kernel_of
 from parsers.ncnn.catalogue import LAYERS
 from parsers.ncnn.expressions import BadExpression, evaluate, inputs_needed
-from parsers.ncnn.records import Record, plural
+from parsers.ncnn.records import Record
 from parsers.ncnn.settings import Settings, equation, fields_of
+from parsers.phrases import count_of
 
 KEEP = -233
 """In a size: as the input has it, or as much as is left."""
@@ -61,7 +62,9 @@ def _hints(hints: tuple[int, ...], outputs: int) -> Iterator[str]:
         return
     width = len(hints) // outputs
     if len(hints) not in (4 * outputs, 5 * outputs):
-        yield f"the shape hints hold {len(hints):,} numbers for {plural(outputs, 'output')}, not 4 or 5 each"
+        yield (
+            f"the shape hints hold {len(hints):,} numbers for {count_of(outputs, 'output')}, not 4 or 5 each"
+        )
         return
     for start in range(0, len(hints), width):
         rank = hints[start]
@@ -84,7 +87,7 @@ def _ranges(op: str, s: Settings) -> Iterator[str]:
             yield f"{field.name} is {value:,}, but must be positive"
     needed = _ACTIVATION_ARGUMENTS.get(s.get("activation_type", 0), 0)
     if needed and len(s["activation_params"]) < needed:
-        yield f"the activation needs {plural(needed, 'argument')}, but has {len(s['activation_params'])}"
+        yield f"the activation needs {count_of(needed, 'argument')}, but has {len(s['activation_params'])}"
     if len(s.get("axes", ())) > 4 or not all(-4 <= axis <= 3 for axis in s.get("axes", ())):
         yield f"axes is {s['axes'][:8]}, but must hold at most 4 axes from -4 to 3"
     if "winlen" in s and s["winlen"] > s["n_fft"]:
@@ -126,10 +129,10 @@ def _arity(record: Record, s: Settings) -> Iterator[str]:
     inputs, outputs = len(record.inputs), len(record.outputs)
     fewest = _fewest_inputs(record.op, s)
     if fewest is None and (inputs, outputs) != (1, 1):
-        has = f"{plural(inputs, 'input')} and {plural(outputs, 'output')}"
+        has = f"{count_of(inputs, 'input')} and {count_of(outputs, 'output')}"
         yield f"the line names {has}, but with these settings the type takes one of each"
     elif fewest and inputs < fewest:
-        yield f"the line names {plural(inputs, 'input')}, but with these settings the type needs {fewest}"
+        yield f"the line names {count_of(inputs, 'input')}, but with these settings the type needs {fewest}"
 
 
 def _pooling(record: Record, s: Settings) -> Iterator[str]:
@@ -189,7 +192,9 @@ def _slice(record: Record, s: Settings) -> Iterator[str]:
         yield f"slices is {s['slices'][:8]}, but each must be positive or {KEEP}"
     given = len(s["indices"]) + 1 if s["indices"] else len(s["slices"])
     if given < parts:
-        yield f"the settings describe {plural(given, 'part')}, but the line names {plural(parts, 'output')}"
+        yield (
+            f"the settings describe {count_of(given, 'part')}, but the line names {count_of(parts, 'output')}"
+        )
 
 
 def _region(_: Record, s: Settings) -> Iterator[str]:
@@ -208,7 +213,7 @@ def _reshape(_: Record, s: Settings) -> Iterator[str]:
         return
     most = 4 if s["output_batch_axis"] == NO_BATCH_AXIS else 5
     if not 1 <= rank <= most:
-        yield f"the new shape has {plural(rank, 'size')}, but must have 1 to {most}"
+        yield f"the new shape has {count_of(rank, 'size')}, but must have 1 to {most}"
 
 
 def _tile(_: Record, s: Settings) -> Iterator[str]:
@@ -224,21 +229,21 @@ def _einsum(record: Record, s: Settings) -> Iterator[str]:
     if not _EQUATION.fullmatch(text) or not set(result) <= set(operands):
         yield f"the equation {text[:40]!r} is not in the runtime's form, such as 'ik,kj->ij'"
     elif (count := operands.count(",") + 1) != len(record.inputs):
-        yield f"the equation has {plural(count, 'operand')}, but the line names {len(record.inputs):,}"
+        yield f"the equation has {count_of(count, 'operand')}, but the line names {len(record.inputs):,}"
 
 
 def _eltwise(record: Record, s: Settings) -> Iterator[str]:
     if s["op_type"] == 1 and 0 < len(s["coeffs"]) < len(record.inputs):
-        yield f"coeffs holds {plural(len(s['coeffs']), 'factor')} for {len(record.inputs):,} inputs"
+        yield f"coeffs holds {count_of(len(s['coeffs']), 'factor')} for {len(record.inputs):,} inputs"
 
 
 def _yolo(_: Record, s: Settings) -> Iterator[str]:
     boxes, sizes = s["num_box"], len(s["biases"])
     if "mask" not in s:
         if sizes < 2 * boxes:
-            yield f"biases holds {plural(sizes, 'size')}, but {boxes:,} boxes need {2 * boxes:,}"
+            yield f"biases holds {count_of(sizes, 'size')}, but {boxes:,} boxes need {2 * boxes:,}"
     elif not sizes or sizes % 2:
-        yield f"biases holds {plural(sizes, 'size')}, but must hold pairs"
+        yield f"biases holds {count_of(sizes, 'size')}, but must hold pairs"
     elif boxes > 0 and (
         not s["mask"] or len(s["mask"]) % boxes or len(s["anchors_scale"]) * boxes < len(s["mask"])
     ):

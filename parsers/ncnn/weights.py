@@ -25,7 +25,7 @@ from parsers.ncnn.placement import (
     size_as,
     walk,
 )
-from parsers.ncnn.records import plural
+from parsers.phrases import count_of
 from parsers.upload import Extent, File
 
 UNKNOWN_TYPE = "unknown"
@@ -147,15 +147,15 @@ def _unplaced(
 
 
 def _not_weights(file: File, slots: Sequence[Slot], reply: str) -> Problem:
-    needed = plural(sum(slot.blob.elements for slot in slots), "value")
-    message = f"{file.path} is {reply} of {plural(file.size, 'byte')}, where the layers read {needed}."
+    needed = count_of(sum(slot.blob.elements for slot in slots), "value")
+    message = f"{file.path} is {reply} of {count_of(file.size, 'byte')}, where the layers read {needed}."
     return Problem("weights.size-mismatch", message, file=file.path, offset=0, actual_bytes=file.size)
 
 
 def _unchecked(file: File, slots: Sequence[Slot], doubt: Doubt) -> Iterator[Problem]:
     if doubt.custom_layer:
         later = len(slots) - doubt.slot
-        rest = f" and the {plural(later, 'tensor')} after that layer were" if later else " was"
+        rest = f" and the {count_of(later, 'tensor')} after that layer were" if later else " was"
         yield Problem(
             "audit.incomplete",
             f"The built-in layers do not account for {file.path}, so the custom layer {doubt.custom_layer} "
@@ -172,7 +172,7 @@ def _mismatch(file: File, slots: Sequence[Slot], places: Sequence[Place], found:
         lost = f" The reader first lost its place at {at}: from there on, layers are given the wrong bytes."
     if end < file.size:
         message = (
-            f"{file.path} has {plural(file.size, 'byte')}, but the layers read {end:,}. "
+            f"{file.path} has {count_of(file.size, 'byte')}, but the layers read {end:,}. "
             f"The runtime silently ignores the last {file.size - end:,}.{lost}"
         )
         return Problem(
@@ -180,13 +180,13 @@ def _mismatch(file: File, slots: Sequence[Slot], places: Sequence[Place], found:
         )
     index, place = len(places) - 1, places[-1]
     slot, left = slots[index], file.size - place.offset
-    needs = plural(place.size, "byte")
+    needs = count_of(place.size, "byte")
     if slot.tagged and place.tag is None:
         needs += f" as {'a table' if place.dtype == TABLE else place.dtype}"
     verb = "need" if slot.blob.use.endswith(("scales", "values")) else "needs"
     have = "none are" if left == 0 else "only 1 is" if left == 1 else f"only {left:,} are"
     later = len({other.layer for other in slots[index:]}) - 1
-    rest = f" {plural(later, 'later layer')} {'has' if later == 1 else 'have'} no data." if later else ""
+    rest = f" {count_of(later, 'later layer')} {'has' if later == 1 else 'have'} no data." if later else ""
     return Problem(
         "weights.size-mismatch",
         f"The {slot.blob.use} of {slot.layer_name} {verb} {needs}, but {have} left.{rest}{lost}",

@@ -7,10 +7,11 @@ import sys
 from dataclasses import dataclass, field
 
 from parsers.model import Problem
+from parsers.phrases import listed
 from parsers.pytorch.elements import ELEMENTS, KINDS
 from parsers.pytorch.layers import LAYER_CLASSES
 from parsers.pytorch.records import Global, Instance
-from parsers.pytorch.wording import capped, listed, printable
+from parsers.pytorch.wording import capped, printable
 
 _TYPED = " ".join(f"{kind}Storage {kind}Tensor" for kind in KINDS)
 _SCHEMES = (

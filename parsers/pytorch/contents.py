@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from parsers.model import Checksum, Problem
+from parsers.phrases import listed
 from parsers.pytorch.allowed import Inspector
 from parsers.pytorch.archive import WEIGHTS_RECORD, Archive
 from parsers.pytorch.ledger import Blob, Ledger
 from parsers.pytorch.pickles import Pickle, interpret
 from parsers.pytorch.rebuilding import Storages
-from parsers.pytorch.wording import capped, listed
+from parsers.pytorch.wording import capped
 
 _PICKLE_SUFFIXES = (".pkl", ".debug_pkl")
 

@@ -11,10 +11,11 @@ import numpy as np
 from parsers.dtypes import DTYPES
 from parsers.limits import MAX_TENSORS, require_within
 from parsers.model import Encoding, Problem, Role, Tensor, Type, Value
+from parsers.phrases import listed, shape_text
 from parsers.pytorch.packed import unpacked
 from parsers.pytorch.quantization import affine
 from parsers.pytorch.records import Instance, Packed, Sparse, Storage, View, children
-from parsers.pytorch.wording import Names, capped, joined, listed, shape_text
+from parsers.pytorch.wording import Names, capped, joined
 from parsers.reading import Array, read_values
 from parsers.roles import role_from_name
 from parsers.upload import Extent

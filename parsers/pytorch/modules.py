@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from parsers.limits import MAX_DEPTH
 from parsers.model import Attribute, Graph, Node, Operator, Problem, Setting, Value
+from parsers.phrases import listed, shape_text
 from parsers.pytorch.aten.table import operator_for
 from parsers.pytorch.layers import LAYER_CLASSES, weight_shapes
 from parsers.pytorch.ledger import Ledger
 from parsers.pytorch.records import Instance, View, children
 from parsers.pytorch.settings import as_setting, is_setting
-from parsers.pytorch.wording import Names, capped, joined, listed, printable, shape_text
+from parsers.pytorch.wording import Names, capped, joined, printable
 
 _SEARCHED_OBJECTS = 1000
 _REPEATS = 16

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from parsers.model import Malformed, Model, Problem
+from parsers.phrases import listed
 from parsers.pytorch.allowed import Inspector
 from parsers.pytorch.checkpoints import checkpoint, with_problems
 from parsers.pytorch.ledger import Blob, Ledger
 from parsers.pytorch.pickles import Persistent, interpret_at
 from parsers.pytorch.rebuilding import Storages
 from parsers.pytorch.records import Storage
-from parsers.pytorch.wording import listed, printable
+from parsers.pytorch.wording import printable
 from parsers.upload import Extent, File
 
 _PROTOCOL = 1001

@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from parsers.model import Dim, Problem
+from parsers.model import Problem
 
 _MOST_PROBLEMS = 20
 _LONGEST_NAME = 512
-
-
-def listed(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def shape_text(shape: Sequence[Dim]) -> str:
-    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
 
 
 def capped(problems: list[Problem]) -> list[Problem]:

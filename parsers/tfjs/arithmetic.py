@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from parsers.model import Node, Type
+from parsers.phrases import shape_text
 from parsers.tfjs.dims import (
     Clash,
     Size,
@@ -27,7 +28,6 @@ from parsers.tfjs.dims import (
 )
 from parsers.tfjs.graphdef import dtype_of
 from parsers.tfjs.windowed import check_fusion
-from parsers.tfjs.wording import shown
 
 _ON_INTEGERS: dict[str, Callable[[int, int], Size]] = {
     "Add": operator.add,
@@ -92,7 +92,7 @@ def add_n(node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
     shape = shapes[0] if shapes else None
     for other in shapes[1:]:
         if conflict(shape or (), other):
-            raise Clash(node, f"cannot add {shown(shape or ())} and {shown(other)}")
+            raise Clash(node, f"cannot add {shape_text(shape or ())} and {shape_text(other)}")
         shape = either(shape or (), other)
     return [typed(inputs[0].dtype, shape)]
 
@@ -133,7 +133,7 @@ def _matrices(node: Node, inputs: Sequence[Type]) -> list[Sizes | None]:
     for position, flag in enumerate(flags):
         shape = dims(inputs[position])
         if shape is not None and len(shape) < 2:
-            raise Clash(node, f"multiplies matrices, but gets {shown(shape)}", position)
+            raise Clash(node, f"multiplies matrices, but gets {shape_text(shape)}", position)
         operands.append((*shape[:-2], shape[-1], shape[-2]) if shape and node.setting(flag) else shape)
     return operands
 
@@ -146,7 +146,7 @@ def matmul(node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
     shape = (*(broadcast(node, a[:-2], b[:-2], 1, 0) or ()), a[-2], b[-1])
     dtype = inputs[1].dtype or inputs[0].dtype
     if differ(a[-1], b[-2]):
-        reason = f"cannot multiply {shown(a)} by {shown(b)}: {a[-1]:,} columns meet {b[-2]:,} rows"
+        reason = f"cannot multiply {shape_text(a)} by {shape_text(b)}: {a[-1]:,} columns meet {b[-2]:,} rows"
         raise Clash(node, reason, 1, 0, outputs=[typed(dtype, shape)])
     if node.op == "_FusedMatMul":
         check_fusion(node, inputs, shape, [typed(dtype, with_size(shape, -1, None))])

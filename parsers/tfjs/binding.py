@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from parsers.model import Misfit, Problem, Role
+from parsers.phrases import count_of
 from parsers.tfjs.keras import Layer
 from parsers.tfjs.layer_classes import CLASSES
 from parsers.tfjs.layer_rules import Needs, misfit
 from parsers.tfjs.manifest import Weight
 from parsers.tfjs.shards import Weights
-from parsers.tfjs.wording import counted, folded, listed
+from parsers.tfjs.wording import folded, listed
 
 
 @dataclass(slots=True)
@@ -143,7 +144,7 @@ class Binder:
         if not spare:
             return []
         tensor, owner = spare[0].tensor, spare[0].name.rpartition("/")[0]
-        size = counted(sum(weight.tensor.nbytes for weight in spare), "byte")
+        size = count_of(sum(weight.tensor.nbytes for weight in spare), "byte")
         return [
             Problem(
                 "weights.unused",

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from parsers.impostors import DOWNLOAD_AGAIN, server_reply
-from parsers.tfjs.wording import counted, listed
+from parsers.phrases import count_of
+from parsers.tfjs.wording import listed
 from parsers.upload import File
 
 _CHUNK_BYTES = 2**20
@@ -46,7 +47,7 @@ def blame(files: Sequence[File], surplus: int | None) -> Blame:
         return Blame(range(len(files)))
     if surplus and len(by_size := _by_size([file.size for file in files], surplus)) == 1:
         file = files[by_size[0]]
-        sizes = f"{counted(file.size, 'byte')} where {file.size - surplus:,} would fit the other shards"
+        sizes = f"{count_of(file.size, 'byte')} where {file.size - surplus:,} would fit the other shards"
         return Blame(by_size, f"{file.path} has {sizes}.")
     return Blame(range(len(files)), "The files do not show which of them is at fault.")
 

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 from parsers.limits import MAX_RANK
 from parsers.model import Dim, Misfit, Node, Type
+from parsers.phrases import shape_text
 from parsers.tfjs.document import MAX_INTEGER
-from parsers.tfjs.wording import shown
 
 Size: TypeAlias = int | None
 Sizes: TypeAlias = tuple[Size, ...]
@@ -111,7 +111,7 @@ def broadcast(node: Node, one: Sizes | None, other: Sizes | None, *operands: int
     rank = max(len(one), len(other))
     pairs = list(zip((1,) * (rank - len(one)) + one, (1,) * (rank - len(other)) + other, strict=True))
     if any(differ(a, b) and 1 not in (a, b) for a, b in pairs):
-        raise Clash(node, f"cannot broadcast {shown(one)} with {shown(other)}", *operands)
+        raise Clash(node, f"cannot broadcast {shape_text(one)} with {shape_text(other)}", *operands)
     return tuple(b if a == 1 or (a is None and b != 1) else a for a, b in pairs)
 
 
@@ -123,7 +123,9 @@ def concatenated(node: Node, shapes: Sequence[Sizes | None], axis: int) -> Sizes
     joined = with_size(ranked[0], axis, None)
     for shape in ranked[1:]:
         if conflict(joined, shape):
-            raise Clash(node, f"cannot join {shown(ranked[0])} and {shown(shape)} along axis {axis}")
+            raise Clash(
+                node, f"cannot join {shape_text(ranked[0])} and {shape_text(shape)} along axis {axis}"
+            )
         joined = with_size(either(joined, shape), axis, None)
     return with_size(joined, axis, plus(*(None if shape is None else shape[axis] for shape in shapes)))
 
@@ -132,11 +134,14 @@ def reshaped(node: Node, shape: Sizes | None, target: Sizes) -> Sizes:
     """`target` with its -1 worked out."""
     count, rest = product(shape), product([size for size in target if size != -1])
     if target.count(-1) > 1 or any(size is not None and size < -1 for size in target):
-        raise Clash(node, f"reshapes to {shown(target)}, which is no shape")
+        raise Clash(node, f"reshapes to {shape_text(target)}, which is no shape")
     if count is None or not rest:
         return tuple(None if size == -1 else size for size in target)
     if count % rest if -1 in target else count != rest:
-        raise Clash(node, f"cannot reshape the {count:,} elements of {shown(shape or ())} to {shown(target)}")
+        raise Clash(
+            node,
+            f"cannot reshape the {count:,} elements of {shape_text(shape or ())} to {shape_text(target)}",
+        )
     return tuple(count // rest if size == -1 else size for size in target)
 
 

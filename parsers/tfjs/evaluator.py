@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from parsers.model import Problem
+from parsers.phrases import count_of, shape_text
 from parsers.reading import Array, read_values
 from parsers.tfjs import graph_ops
 from parsers.tfjs.dims import Size, Sizes, conflict, dims
@@ -21,7 +22,7 @@ from parsers.tfjs.reader import GRAPH, kind_of
 from parsers.tfjs.shards import read_weights
 from parsers.tfjs.stream import Stream
 from parsers.tfjs.wiring import listed_inputs
-from parsers.tfjs.wording import counted, listed, shown
+from parsers.tfjs.wording import listed
 from parsers.upload import File, Upload
 
 _FED_AS = {
@@ -80,7 +81,9 @@ def _fed(name: str, node: NodeDef, array: Array) -> Result:
     if declared.dtype not in (None, dtype):
         raise NoAnswer(f"{name} takes {declared.dtype}, but the feed is {array.dtype.name}.")
     if (shape := dims(declared)) is not None and conflict(shape, array.shape):
-        raise NoAnswer(f"{name} takes the shape {shown(shape)}, but the feed has {shown(array.shape)}.")
+        raise NoAnswer(
+            f"{name} takes the shape {shape_text(shape)}, but the feed has {shape_text(array.shape)}."
+        )
     if dtype == "int32" and array.size and not -(2**31) <= int(array.min()) <= int(array.max()) < 2**31:
         raise NoAnswer(f"The feed for {name} holds integers beyond int32, the widest that TF.js has.")
     if dtype == "string":
@@ -127,7 +130,7 @@ class _Run:
     def output(self, source: Source) -> Result:
         outputs = self.done[source.node]
         if source.index not in outputs:
-            has = f"{source.node} has {counted(len(outputs), 'output')}"
+            has = f"{source.node} has {count_of(len(outputs), 'output')}"
             raise NoAnswer(
                 f"{has}, and none with {f'the index {source.index}' if source.index >= 0 else 'a name'}."
             )

@@ -10,6 +10,7 @@ from typing import Any
 
 from parsers.limits import MAX_NODES, require_within
 from parsers.model import Attribute, Graph, Node, Operator, Problem, Trait, Type, Value
+from parsers.phrases import count_of
 from parsers.reading import Reader
 from parsers.tfjs import constants
 from parsers.tfjs.document import Record, items, record, text
@@ -28,7 +29,7 @@ from parsers.tfjs.manifest import Weight
 from parsers.tfjs.operators import CALLS, OPS, TRAITS
 from parsers.tfjs.shards import Weights
 from parsers.tfjs.wiring import listed_inputs, output_count, positioned
-from parsers.tfjs.wording import counted, folded, listed
+from parsers.tfjs.wording import folded, listed
 
 _SPELLED_OUTPUTS = 256
 """Of a node that declares more outputs than these, only those that are read get a name."""
@@ -183,7 +184,7 @@ class _Builder:
                 after += [] if source.node in body.arguments else [source.node]
             elif source.index < 0 or (count is not None and source.index >= count):
                 which = f"output {source.index:,}" if source.index >= 0 else "an output without a number"
-                has = "" if count is None else f", which in TF.js has {counted(count, 'output')}"
+                has = "" if count is None else f", which in TF.js has {count_of(count, 'output')}"
                 self._fault(node, body, f"reads {which} of {source.node}{has}", "graph.undefined-input")
                 inputs.append("")
                 after += [source.node] if source.node in body.nodes else []
@@ -235,7 +236,7 @@ class _Builder:
             return replace(op.operator, shapes=partial(constants.placeholder, fed_type(node)))
         if len(inputs) < op.required:
             if len(node.sources) < op.required and not node.fault:
-                self._fault(node, body, f"needs {counted(op.required, 'input')}, but has {len(inputs):,}")
+                self._fault(node, body, f"needs {count_of(op.required, 'input')}, but has {len(inputs):,}")
             return replace(op.operator, shapes=None, macs=None)
         if node.op in CALLS:
             self._check_call(node, body)
@@ -262,7 +263,7 @@ class _Builder:
                 self._fault(node, body, reason, "graph.undefined-input")
             elif given != len(function.arguments):
                 reason = (
-                    f"passes {counted(given, 'value')} to {name}, which takes {len(function.arguments):,}"
+                    f"passes {count_of(given, 'value')} to {name}, which takes {len(function.arguments):,}"
                 )
                 self._fault(node, body, reason)
                 return
@@ -331,7 +332,7 @@ def _weight_faults(bodies: Sequence[_Body], weights: Weights, stored: Mapping[st
     leftovers = [
         Problem(
             "weights.unused",
-            f"No Const node reads {tensor.name}, which takes {counted(tensor.nbytes, 'byte')}.",
+            f"No Const node reads {tensor.name}, which takes {count_of(tensor.nbytes, 'byte')}.",
             file=tensor.file,
             offset=tensor.offset,
             tensor=tensor.name,

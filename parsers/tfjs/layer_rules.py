@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from parsers.limits import MAX_RANK
 from parsers.model import Misfit, Node
+from parsers.phrases import shape_text
 from parsers.tfjs.dims import (
     Clash,
     Size,
@@ -26,7 +27,6 @@ from parsers.tfjs.dims import (
 )
 from parsers.tfjs.document import integer, quoted
 from parsers.tfjs.keras import Layer
-from parsers.tfjs.wording import shown
 
 Shapes: TypeAlias = Sequence[Sizes | None]
 Needs: TypeAlias = dict[str, Sizes | None]
@@ -41,7 +41,7 @@ def node_of(layer: Layer) -> Node:
 
 def ranked(layer: Layer, shape: Sizes | None, rank: int) -> Sizes:
     if shape is not None and len(shape) != rank:
-        raise Clash(node_of(layer), f"needs an input of rank {rank}, but gets {shown(shape)}")
+        raise Clash(node_of(layer), f"needs an input of rank {rank}, but gets {shape_text(shape)}")
     return shape or (None,) * rank
 
 
@@ -79,7 +79,9 @@ def unchanged(_layer: Layer, inputs: Shapes) -> Shapes:
 def softmax(layer: Layer, inputs: Shapes) -> Shapes:
     shape, axes = inputs[0], layer.numbers("axis", default=1, least=_ANY)
     if shape and len(axes) == 1 and axes[0] not in (-1, len(shape) - 1):
-        raise layer.invalid(f"works on axis {axes[0]} of {shown(shape)}, and TF.js runs only the last axis")
+        raise layer.invalid(
+            f"works on axis {axes[0]} of {shape_text(shape)}, and TF.js runs only the last axis"
+        )
     return [shape]
 
 
@@ -206,7 +208,9 @@ def reshape(layer: Layer, inputs: Shapes) -> Shapes:
 def permute(layer: Layer, inputs: Shapes) -> Shapes:
     order = layer.numbers("dims")
     if sorted(order) != list(range(1, len(order) + 1)):
-        raise layer.invalid(f"needs `dims` to hold each of 1 to {len(order):,} once, but has {shown(order)}")
+        raise layer.invalid(
+            f"needs `dims` to hold each of 1 to {len(order):,} once, but has {shape_text(order)}"
+        )
     shape = ranked(layer, inputs[0], len(order) + 1)
     return [tuple(shape[axis] for axis in (0, *order))]
 
@@ -272,7 +276,9 @@ def dot(layer: Layer, inputs: Shapes) -> Shapes:
         return [None]
     a, b, i, j = found
     if differ(a[i], b[j]):
-        raise Clash(node_of(layer), f"cannot multiply axis {i} of {shown(a)} with axis {j} of {shown(b)}")
+        raise Clash(
+            node_of(layer), f"cannot multiply axis {i} of {shape_text(a)} with axis {j} of {shape_text(b)}"
+        )
     shape = (*a[:i], *a[i + 1 :], *(*b[:j], *b[j + 1 :])[1:])
     return [shape if len(shape) > 1 else (*shape, 1)]
 
@@ -288,8 +294,11 @@ def misfit(
     """The fault, if the stored weight is not of the shape that the layer needs."""
     if needed is None or not conflict(stored, needed):
         return None
-    cause = "its settings need" if given is None else f"on an input of {shown(given)} it needs"
-    message = f"{layer.name} ({layer.kind}) stores {name} as {shown(stored)}, but {cause} {shown(needed)}."
+    cause = "its settings need" if given is None else f"on an input of {shape_text(given)} it needs"
+    message = (
+        f"{layer.name} ({layer.kind}) stores {name} as {shape_text(stored)}, "
+        f"but {cause} {shape_text(needed)}."
+    )
     if layer.get("groups", 1) != 1:
         message += " TF.js ignores `groups`: it has no grouped convolution."
     return Misfit("weights.shape-mismatch", message, name)

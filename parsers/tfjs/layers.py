@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from parsers.limits import MAX_NODES, require_within
 from parsers.model import Graph, Misfit, Node, Operator, Problem, Trait, Value
+from parsers.phrases import count_of
 from parsers.tfjs.binding import Binder, Bound, is_known
 from parsers.tfjs.dims import typed
 from parsers.tfjs.document import Record, items, record, text
@@ -17,7 +18,7 @@ from parsers.tfjs.keras import MODELS, Call, Layer, Link, read_layer, read_links
 from parsers.tfjs.layer_classes import CLASSES, fold_steps, unfold_steps, unknown_objects
 from parsers.tfjs.layer_operator import glue_operator, layer_operator
 from parsers.tfjs.shards import Weights
-from parsers.tfjs.wording import counted, listed
+from parsers.tfjs.wording import listed
 
 _RANDOM = ("Dropout", "Noise")
 
@@ -202,7 +203,7 @@ class _Builder:
         if inner is layer:
             needed = 1 if inner.kind == "Sequential" else len(_ports(inner, "input_layers"))
             if needed and len(inputs) != needed and name == name.partition("#")[0]:
-                self._fault(layer, f"takes {counted(needed, 'input')} but is given {len(inputs):,}")
+                self._fault(layer, f"takes {count_of(needed, 'input')} but is given {len(inputs):,}")
             return self.model(inner, f"{name}/", inputs), glue_operator(layer, CLASSES[layer.kind].shapes)
         steps = f"{name}@steps"
         operator = glue_operator(layer, fold_steps)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from parsers.model import Node, Type
+from parsers.phrases import shape_text
 from parsers.tfjs.dims import (
     MAX_CONTENT,
     Clash,
@@ -26,7 +27,6 @@ from parsers.tfjs.dims import (
 )
 from parsers.tfjs.document import integer
 from parsers.tfjs.graphdef import dtype_of
-from parsers.tfjs.wording import shown
 
 
 def _vector(value: Type) -> Sizes | None:
@@ -68,7 +68,7 @@ def squeeze(node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
         return [Type(value.dtype)]
     gone = {axis_of(node, axis, len(shape)) for axis in axes} or {i for i, n in enumerate(shape) if n == 1}
     if wide := [axis for axis in gone if differ(shape[axis], 1)]:
-        raise Clash(node, f"cannot drop axis {wide[0]} of {shown(shape)}, whose size is not 1")
+        raise Clash(node, f"cannot drop axis {wide[0]} of {shape_text(shape)}, whose size is not 1")
     return [typed(value.dtype, [size for axis, size in enumerate(shape) if axis not in gone], value.content)]
 
 
@@ -77,7 +77,7 @@ def transpose(node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
     if order is None:
         return [typed(inputs[0].dtype, None if shape is None else (None,) * len(shape))]
     if shape is not None and len(shape) != len(order):
-        raise Clash(node, f"cannot put the axes of {shown(shape)} in the order {shown(order)}")
+        raise Clash(node, f"cannot put the axes of {shape_text(shape)} in the order {shape_text(order)}")
     sizes = shape or (None,) * len(order)
     return [typed(inputs[0].dtype, [sizes[axis_of(node, axis, len(order))] for axis in order])]
 
@@ -122,7 +122,7 @@ def split(node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
         return [Type(value.dtype)] * len(node.outputs)
     size = shape[axis_of(node, axis, len(shape))]
     if size is not None and size % parts:
-        raise Clash(node, f"cannot split axis {axis} of {shown(shape)} into {parts:,} equal parts")
+        raise Clash(node, f"cannot split axis {axis} of {shape_text(shape)} into {parts:,} equal parts")
     return [typed(value.dtype, with_size(shape, axis, _divided(size, parts)))] * len(node.outputs)
 
 
@@ -132,7 +132,9 @@ def split_sizes(node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
         return [Type(value.dtype)] * len(node.outputs)
     whole, given = shape[axis_of(node, axis, len(shape))], plus(*(size for size in sizes if size != -1))
     if -1 not in sizes and differ(whole, given):
-        raise Clash(node, f"cannot split axis {axis} of {shown(shape)} into parts of {shown(sizes)}")
+        raise Clash(
+            node, f"cannot split axis {axis} of {shape_text(shape)} into parts of {shape_text(sizes)}"
+        )
     rest = plus(whole, times(given, -1))
     return [typed(value.dtype, with_size(shape, axis, rest if size == -1 else size)) for size in sizes]
 
@@ -151,7 +153,9 @@ def tile(node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
     if shape is None or repeats is None:
         return [Type(inputs[0].dtype)]
     if len(shape) != len(repeats):
-        raise Clash(node, f"cannot repeat {shown(shape)} by {shown(repeats)}, which has another rank")
+        raise Clash(
+            node, f"cannot repeat {shape_text(shape)} by {shape_text(repeats)}, which has another rank"
+        )
     return [typed(inputs[0].dtype, list(map(times, shape, repeats)))]
 
 

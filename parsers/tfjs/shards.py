@@ -14,11 +14,12 @@ from urllib.parse import unquote
 from parsers.impostors import lfs_pointer
 from parsers.limits import EXPANSION_ALLOWANCE, MAX_FILES, MAX_TENSORS, require_within
 from parsers.model import Problem, Tensor
+from parsers.phrases import count_of
 from parsers.tfjs.blame import Blame, blame, replies
 from parsers.tfjs.document import items, record
 from parsers.tfjs.manifest import Weight, read_entry
 from parsers.tfjs.stream import Stream
-from parsers.tfjs.wording import counted, folded, listed
+from parsers.tfjs.wording import folded, listed
 from parsers.upload import Extent, File, PathEscape, Upload
 
 _MANY = {
@@ -198,14 +199,14 @@ def _mismatch(
         f"{listed(paths)} {'has' if len(paths) == 1 else 'have'} {stored:,}" if paths else "it has no shard"
     )
     difference = f"{abs(stored - needed):,} too {'many' if stored > needed else 'few'}"
-    sentences = [f"The weights of {group} need {counted(needed, 'byte')}, but {holds}: {difference}."]
+    sentences = [f"The weights of {group} need {count_of(needed, 'byte')}, but {holds}: {difference}."]
     if not exact:
         short = next(weight for weight in entries if not weight.sized)
         sentences = [f"The strings of {short.name} need more bytes than {group} holds: {holds}."]
     elif stored < needed and not fault.hint:
         index = bisect_right(starts, stored) - 1
         short, later = entries[index], len(entries) - index - 1
-        rest = f", with {counted(later, 'weight')} still to come" if later else ""
+        rest = f", with {count_of(later, 'weight')} still to come" if later else ""
         sentences.append(f"They run out in {short.name}{rest}.")
     elif stored > needed and fault.shards[0] < len(files) - 1:
         sentences.append("TF.js does not notice extra bytes, and reads every weight after them shifted.")

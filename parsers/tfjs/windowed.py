@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from parsers.model import Node, Type
+from parsers.phrases import count_of, shape_text
 from parsers.tfjs.dims import (
     Clash,
     Size,
@@ -22,7 +23,6 @@ from parsers.tfjs.dims import (
     with_size,
 )
 from parsers.tfjs.document import integer
-from parsers.tfjs.wording import counted, shown
 
 _FUSED_ACTIVATIONS = ("linear", "relu", "relu6", "elu", "prelu", "leakyrelu", "sigmoid")
 
@@ -69,7 +69,7 @@ def _image(node: Node, value: Type, rank: int, first: bool) -> tuple[Sizes | Non
     if shape is None:
         return (None,), (None,) * rank, None
     if len(shape) not in (rank + 1, rank + 2):
-        raise Clash(node, f"needs an input of rank {rank + 2}, but gets {shown(shape)}")
+        raise Clash(node, f"needs an input of rank {rank + 2}, but gets {shape_text(shape)}")
     batch, rest = shape[: -rank - 1], shape[-rank - 1 :]
     return (batch, rest[1:], rest[0]) if first else (batch, rest[:-1], rest[-1])
 
@@ -77,7 +77,7 @@ def _image(node: Node, value: Type, rank: int, first: bool) -> tuple[Sizes | Non
 def _filter(node: Node, value: Type, rank: int) -> Sizes:
     shape = dims(value)
     if shape is not None and len(shape) != rank + 2:
-        raise Clash(node, f"needs a filter of rank {rank + 2}, but has {shown(shape)}", 1)
+        raise Clash(node, f"needs a filter of rank {rank + 2}, but has {shape_text(shape)}", 1)
     return shape or (None,) * (rank + 2)
 
 
@@ -96,7 +96,9 @@ def convolution(node: Node, inputs: Sequence[Type]) -> Sequence[Type]:
         return [typed("float32", (*(batch or ()), *((size, *space) if first else (*space, size))))]
 
     if differ(channels, kernel[-2]):
-        reason = f"has a filter of {shown(kernel)} for {kernel[-2]:,} channels, but is given {channels:,}"
+        reason = (
+            f"has a filter of {shape_text(kernel)} for {kernel[-2]:,} channels, but is given {channels:,}"
+        )
         raise Clash(node, reason, 1, outputs=result(None if "Depthwise" in node.op else filters))
     if "Fused" in node.op:
         output = result(filters)[0]
@@ -115,13 +117,16 @@ def check_fusion(node: Node, inputs: Sequence[Type], output: Sizes | None, fallb
         return
     needed, declared = 2 if activation == "prelu" else 1, node.setting("num_args", 0)
     if declared != needed or len(inputs) < 2 + needed:
-        reason = f"needs {counted(needed, 'further input')} to fuse {' and '.join(names)}"
+        reason = f"needs {count_of(needed, 'further input')} to fuse {' and '.join(names)}"
         raise invalid(node, f"{reason}, but has {len(inputs) - 2:,} and `num_args` {declared!r}")
     bias = dims(inputs[2])
     try:
         broadcast(node, output, bias)
     except Clash:
-        reason = f"has a bias of {shown(bias or ())}, which does not fit its output of {shown(output or ())}"
+        reason = (
+            f"has a bias of {shape_text(bias or ())}, "
+            f"which does not fit its output of {shape_text(output or ())}"
+        )
         raise Clash(node, reason, 2, outputs=fallback) from None
 
 
@@ -141,7 +146,8 @@ def transposed_convolution(node: Node, inputs: Sequence[Type]) -> Sequence[Type]
     for side, size, stored in (("input", channels, kernel[3]), ("output", shape[-1], kernel[2])):
         if differ(size, stored) and not _channels_first(node):
             reason = (
-                f"has a filter of {shown(kernel)} for {stored:,} {side} channels, but its {side} has {size:,}"
+                f"has a filter of {shape_text(kernel)} for {stored:,} {side} channels, "
+                f"but its {side} has {size:,}"
             )
             raise Clash(node, reason, 1, outputs=outputs if side == "input" else ())
     return () if _channels_first(node) else outputs

@@ -5,17 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from parsers.model import Dim, Problem
+from parsers.model import Problem
 
 _LISTED = 4
-
-
-def shown(shape: Sequence[Dim]) -> str:
-    return f"[{', '.join(str(size) if size is not None else '?' for size in shape)}]"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: Sequence[str]) -> str:

@@ -11,8 +11,8 @@ from pydantic import Field, ValidationError
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 
 from audit.inputs import parse_input_shapes
-from parsers.discovery import listed
 from parsers.limits import MAX_FILES
+from parsers.phrases import listed
 from service.api.audits import AuditDetail, detail_after_wait
 from service.api.contents import require_contents
 from service.api.schemas import SHA256_PATTERN, Input, Label, WaitQuery

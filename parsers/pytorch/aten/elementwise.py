@@ -8,9 +8,9 @@ from itertools import zip_longest
 
 from parsers.dtypes import DTYPES
 from parsers.model import UNKNOWN, Dim, Misfit, Shape, Type
+from parsers.phrases import shape_text
 from parsers.pytorch.aten.arguments import ANY, Arguments, integer, is_open, number_of, shaped
 from parsers.pytorch.elements import SCALAR_TYPES
-from parsers.pytorch.wording import shape_text
 
 _MOST_ITEMS = 256
 _EXACT: dict[str, Callable[[int, int], int]] = {

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 
 from parsers.model import UNKNOWN, Dim, Misfit, Shape, Type
+from parsers.phrases import shape_text
 from parsers.pytorch.aten.arguments import ANY, BATCH, Arguments, Inconsistent, known, product, shaped
 from parsers.pytorch.aten.elementwise import broadcast_shapes
-from parsers.pytorch.wording import shape_text
 
 Rule = Callable[[Arguments], Type]
 _STATISTICS = ("weight", "bias", "running_mean", "running_var")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 
 from parsers.model import UNKNOWN, Dim, Misfit, Shape, Type
+from parsers.phrases import shape_text
 from parsers.pytorch.aten.arguments import Arguments, integer, known, product, shaped
 from parsers.pytorch.aten.elementwise import given_dtype
-from parsers.pytorch.wording import shape_text
 
 _MOST_PIECES = 256
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from parsers.model import Graph, Model, Problem
+from parsers.phrases import listed
 from parsers.pytorch.allowed import Inspector
 from parsers.pytorch.archive import Archive
 from parsers.pytorch.checkpoints import assemble
@@ -16,7 +17,7 @@ from parsers.pytorch.script.graphs import CONSTANTS
 from parsers.pytorch.script.legacy import read_model
 from parsers.pytorch.script.program import Program
 from parsers.pytorch.script.source import Source, Unreadable
-from parsers.pytorch.wording import capped, joined, listed
+from parsers.pytorch.wording import capped, joined
 
 _FILE_OPERATORS = ("aten::save", "aten::from_file")
 

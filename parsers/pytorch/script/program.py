@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from parsers.model import UNKNOWN, Graph, Problem, Type
+from parsers.phrases import listed
 from parsers.pytorch.ledger import Ledger
 from parsers.pytorch.records import Instance, children
 from parsers.pytorch.script.evaluator import Evaluator
@@ -13,7 +14,7 @@ from parsers.pytorch.script.graphs import CONSTANTS, to_graph
 from parsers.pytorch.script.recorder import Exhausted, Raised, Recorder
 from parsers.pytorch.script.source import Class, Function, Source, Unreadable, unescaped
 from parsers.pytorch.script.values import Bound, Symbol, plain
-from parsers.pytorch.wording import joined, listed, printable
+from parsers.pytorch.wording import joined, printable
 
 _FREE_STEPS = 100_000
 _STEPS_PER_BYTE = 20
