@@ -17,6 +17,7 @@ import parsers
 from audit import causes, views
 from audit.findings import SEVERITIES, finding
 from audit.flow import trace
+from audit.needs import need_entries
 from audit.parts import as_part
 from audit.places import Places
 from audit.report import Analysis, Finding
@@ -92,6 +93,7 @@ def _analyse(
         tensors=tensors,
         findings=findings,
         unlisted=unlisted,
+        needs=need_entries(model, places),
         analyser=ANALYSER,
         graph=None,
         runtime_graph=None,

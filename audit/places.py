@@ -73,6 +73,9 @@ class Places:
         node = tensor.node or ""
         return self._path(self._users.get((tensor.name, node)) or self._first.get(node))
 
+    def of_node(self, node: str | None, graph: Hashable = None) -> str | None:
+        return self._path(graph or self._first.get(node or ""))
+
     def of_problem(self, problem: Problem) -> str | None:
         node = problem.node or ""
         user = self._users.get((problem.tensor or "", node))

@@ -223,6 +223,17 @@ class PackedFindings(TypedDict):
     """In a bundle, the part's entry. `folded_into` then counts that part's findings."""
 
 
+class NeedEntry(TypedDict):
+    """A `parsers.runtimes.Need`."""
+
+    facts: list[Any]
+    node: str | None
+    """The first that has it."""
+    graph: str | None
+    nodes: int
+    """How many have it."""
+
+
 class Analysis(Description):
     """Depends only on the files, the entry, the input shapes and the analyser's version."""
 
@@ -231,6 +242,8 @@ class Analysis(Description):
     runtime_graph: GraphView | None
     unlisted: NotRequired[list[PackedFindings]]
     """What `findings` leaves out. Waivers apply to these too, so any of them may end up in a report."""
+    needs: NotRequired[list[NeedEntry] | None]
+    """What a runtime must support to load the model. Null where that is not known."""
     reusable: NotRequired[bool]
     """False if a part of a bundle ran out of memory, which the files alone do not determine."""
 

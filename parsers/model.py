@@ -15,6 +15,7 @@ from parsers.upload import Extent, File
 
 if TYPE_CHECKING:
     from parsers.quantisation import Quantisation
+    from parsers.runtimes import Need
 
 Dim: TypeAlias = int | str | None
 """A size, the name of a dynamic one, or None where nothing is known."""
@@ -293,6 +294,8 @@ class Model:
     """The text of each, by name. The usual one is `default`."""
     find_quantisation: Callable[[Model], Quantisation] | None = None
     """For a format that stores scales apart from the integers."""
+    find_needs: Callable[[], Iterable[Need] | None] | None = None
+    """For a format whose runtimes have profiles. It gives None if too little of the model was read."""
 
     def quantisation(self) -> Quantisation:
         """Worked out anew from the graph at each call. No values are read."""

@@ -1,0 +1,36 @@
+"""What a model needs of a runtime, as its analysis keeps it: each need once, at its first node."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from audit.places import Places
+from audit.report import NeedEntry
+from parsers.model import Model
+
+
+def need_entries(model: Model, places: Places) -> list[NeedEntry] | None:
+    """None where the format has no profiles, or too little of the model was read to tell."""
+    needs = model.find_needs() if model.find_needs else None
+    if needs is None:
+        return None
+    entries: dict[tuple[Any, ...], NeedEntry] = {}
+    for need in needs:
+        if need.facts in entries:
+            entries[need.facts]["nodes"] += need.node is not None
+        else:
+            entries[need.facts] = NeedEntry(
+                facts=_as_list(need.facts),
+                node=need.node,
+                graph=places.of_node(need.node, need.graph),
+                nodes=int(need.node is not None),
+            )
+    return list(entries.values())
+
+
+def _as_list(facts: tuple[Any, ...]) -> list[Any]:
+    return [_as_list(fact) if isinstance(fact, tuple) else fact for fact in facts]
+
+
+def as_facts(stored: list[Any]) -> tuple[Any, ...]:
+    return tuple(as_facts(fact) if isinstance(fact, list) else fact for fact in stored)
