@@ -113,6 +113,10 @@ def may(scope: Scope) -> bool:
     return "caller" in g and tokens.allows(g.caller, scope)
 
 
+def may_all(scope: Scope) -> bool:
+    return may(scope) and g.caller.models is None
+
+
 def _if_known(formatter: Callable[[Any], str]) -> Callable[[Any], str]:
     return lambda value: UNKNOWN if value is None else formatter(value)
 
@@ -141,7 +145,7 @@ def _install(setup: BlueprintSetupState) -> None:
         size=_if_known(size_text),
     )
     environment.globals.update(here=here, may=may, charts=charts, plain=plain, RULES=RULES, UNKNOWN=UNKNOWN)
-    environment.globals["MODEL_SUFFIXES"] = _model_suffixes()
+    environment.globals.update(may_all=may_all, MODEL_SUFFIXES=_model_suffixes())
     environment.globals["EXPORTS"] = [
         (name, _EXPORTS.get(name, name), form.suffix) for name, form in FORMS.items()
     ]
