@@ -271,6 +271,11 @@ def upload_models(upload: Upload, entry: str | None = None) -> list[Model]:
 
     There is always at least one, and with an `entry` exactly one.
     """
+    return choose_models(upload, entry)[0]
+
+
+def choose_models(upload: Upload, entry: str | None) -> tuple[list[Model], list[str]]:
+    """`upload_models`, and the paths of the uploaded files that hold any of what `entry` passed over."""
     search = Search(entry and entry.removeprefix("./"))
     models = list(search.models(upload, upload))
     nothing = not models
@@ -279,9 +284,12 @@ def upload_models(upload: Upload, entry: str | None = None) -> list[Model]:
     models = search.finish(upload, list(dict.fromkeys([*first, *models])), everywhere=True)
     models += search.failures()
     if entry is None or nothing:
-        return models
+        return models, []
     chosen = named_by(entry, models)
-    return chosen if len(chosen) == 1 else [_no_choice(entry, chosen, models)]
+    if len(chosen) != 1:
+        return [_no_choice(entry, chosen, models)], []
+    others = {file for model in models for file in model.files}.difference(chosen[0].files)
+    return chosen, sorted({file.outermost.path for file in others})
 
 
 def _no_choice(entry: str | None, chosen: Sequence[Model], models: Sequence[Model]) -> Model:
