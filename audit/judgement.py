@@ -11,6 +11,7 @@ from audit.findings import capped
 from audit.policy import DEFAULT_POLICY, Policy
 from audit.report import SCHEMA_VERSION, Analysis, Description, Finding, PolicyUsed, Report, Severity
 from audit.rules import policy as policy_rules
+from audit.rules import targets as target_rules
 from audit.unlisted import unlisted
 from audit.waivers import Waiver, Waivers
 from parsers.problems import RuleId
@@ -32,8 +33,8 @@ def is_failing(finding: Finding, fail_on: str) -> bool:
 
 def _judged(finding: Finding, policy: Policy, waivers: Waivers) -> Finding:
     judged = finding.copy()
-    # A policy rule speaks at info only to say that it could not be applied.
-    if not (finding["rule"].startswith("policy.") and finding["severity"] == "info"):
+    # These rules speak at info only to say that they could not be applied.
+    if not (finding["rule"].startswith(("policy.", "target.")) and finding["severity"] == "info"):
         judged["severity"] = cast(Severity, policy.rules.get(finding["rule"], finding["severity"]))
     if waiver := waivers.covering(finding):
         judged["waived"], judged["waiver"] = True, waiver.reason
@@ -68,7 +69,11 @@ def judge(
 ) -> Report:
     standing = Waivers((*policy.waivers, *waivers), today or datetime.now(UTC).date())
     own = (f for f in _findings_of(analysis, policy, standing) if not _is_allowed(f, policy))
-    found = chain(own, policy_rules.check(analysis, policy, baseline))
+    found = chain(
+        own,
+        policy_rules.check(analysis, policy, baseline),
+        target_rules.check(analysis, policy.targets),
+    )
     findings = capped(_judged(f, policy, standing) for f in found if policy.rules.get(f["rule"]) != "off")
     return Report(
         schema_version=SCHEMA_VERSION,

@@ -60,6 +60,7 @@ def join(analyses: Iterable[Analysis]) -> Analysis:
         tensors=[tensor for model in models for tensor in model["tensors"]],
         findings=[finding for model in models for finding in model["findings"]],
         unlisted=[batch for model in models for batch in model["unlisted"]],
+        part_needs={model["entry"] or "": model.get("needs") for model in models},
         analyser=models[0]["analyser"],
         graph=None,
         runtime_graph=None,
@@ -119,9 +120,11 @@ def split(model: _Described) -> dict[str, _Described]:
     """The analysis or report of each part, by its entry. What is no bundle is its own only part."""
     if not is_bundle(model):
         return {model["entry"] or "": model}
-    whole: dict[str, Any] = {key: value for key, value in model.items() if key != "parts"}
+    whole: dict[str, Any] = {key: value for key, value in model.items() if key not in ("parts", "part_needs")}
     lists = [key for key in ("findings", "tensors", "unlisted") if key in whole]
     parts = {part["entry"]: {**whole, **part, **{key: [] for key in lists}} for part in model["parts"]}
+    for entry, needs in cast(Analysis, model).get("part_needs", {}).items():
+        parts[entry]["needs"] = needs
     for key in lists:
         for item in whole[key]:
             for entry in item["parts"] if key == "findings" else [item["part"]]:

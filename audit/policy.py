@@ -6,12 +6,14 @@ import difflib
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from audit.rules.catalogue import RULES
+from audit.targets import Target, parse_targets
 from audit.waivers import Waiver as Waiver
 from parsers import exclusion
 
@@ -73,6 +75,11 @@ class Policy:
     """Picks the files that a command reads or sends. Judgement never looks at it."""
     rules: Mapping[str, str] = field(default_factory=dict)
     waivers: tuple[Waiver, ...] = ()
+    targets: tuple[Target, ...] = ()
+
+    def with_targets(self, targets: Iterable[Target]) -> Policy:
+        """With those of a command or an upload, which only ever add to the policy's own."""
+        return replace(self, targets=(*self.targets, *targets))
 
 
 DEFAULT_POLICY = Policy()
@@ -145,6 +152,10 @@ def _patterns(value: Any) -> tuple[str, ...]:
     return tuple(value)
 
 
+def _targets(value: Any, known: bool = True) -> tuple[Target, ...]:
+    return parse_targets(_names(value), in_policy=True, known=known)
+
+
 def _dtypes(value: Any) -> tuple[str, ...]:
     for name in _names(value):
         # Integer types say nothing about floating-point weights, but a quantised model's owner lists them.
@@ -182,6 +193,7 @@ _SETTINGS: _Readers = {
     "max_ir_version": _whole,
     "allowed_globals": _globals,
     "exclude": _patterns,
+    "targets": _targets,
 }
 _SEVERITIES: _Readers = dict.fromkeys(RULES, _one_of("error", "warning", "info", "off"))
 _WAIVER: _Readers = {"rule": _rule, "subject": _text, "reason": _text, "until": _day}
@@ -272,7 +284,8 @@ def _check_nesting(text: str, source: str) -> None:
         raise PolicyError(source, reason, text.count("\n", 0, token.start()) + 1)
 
 
-def parse_policy(data: bytes | str, source: str) -> Policy:
+def parse_policy(data: bytes | str, source: str, *, known_targets: bool = True) -> Policy:
+    """A client that sends the policy on leaves it to the server to say which targets are known."""
     if len(data) > MAX_POLICY_BYTES:
         raise PolicyError(source, f"longer than the limit of {MAX_POLICY_BYTES:,} bytes.")
     text = _decoded(data) if isinstance(data, bytes) else data
@@ -292,5 +305,6 @@ def parse_policy(data: bytes | str, source: str) -> Policy:
     document = _Document(source, text)
     rules = document.severities(table.pop("rules", {}))
     waivers = document.waivers(table.pop("waive", []))
-    settings = document.read(table, {**_SETTINGS, "rules": _text, "waive": _text}, "key")
+    readers = {**_SETTINGS, "targets": partial(_targets, known=known_targets), "rules": _text, "waive": _text}
+    settings = document.read(table, readers, "key")
     return Policy(source, text, rules=rules, waivers=waivers, **settings)

@@ -244,6 +244,8 @@ class Analysis(Description):
     """What `findings` leaves out. Waivers apply to these too, so any of them may end up in a report."""
     needs: NotRequired[list[NeedEntry] | None]
     """What a runtime must support to load the model. Null where that is not known."""
+    part_needs: NotRequired[dict[str, list[NeedEntry] | None]]
+    """In a bundle, the `needs` of each part, by its entry."""
     reusable: NotRequired[bool]
     """False if a part of a bundle ran out of memory, which the files alone do not determine."""
 

@@ -62,6 +62,7 @@ class RuleId(enum.StrEnum):
     DENIED_OP = "policy.denied-op"
     MAX_OPSET = "policy.max-opset"
     MAX_IR_VERSION = "policy.max-ir-version"
+    TARGET_UNSUPPORTED = "target.unsupported"
 
 
 class Cause(enum.StrEnum):

@@ -350,6 +350,13 @@ _RULES = (
         "Older runtimes refuse it.",
         "Save with an older IR version.",
     ),
+    Rule(
+        RuleId.TARGET_UNSUPPORTED,
+        "error",
+        "A runtime in `targets` cannot load the model. Only a note if no target could be applied.",
+        "The file is sound, and the application that ships that release fails to load it.",
+        "Export the model for that release, as the hint says, or ship a release that loads it.",
+    ),
 )
 
 RULES: dict[str, Rule] = {str(rule.id): rule for rule in _RULES}

@@ -1,0 +1,46 @@
+"""Which releases of a runtime refuse a model and why, worked out from the model's stored needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from audit.needs import as_facts
+from audit.report import NeedEntry
+from parsers.runtimes import RUNTIMES, Refusal, TargetRuntime
+
+
+@dataclass(slots=True)
+class Obstacle:
+    """One cause for which a release refuses the model."""
+
+    refusal: Refusal
+    need: NeedEntry
+    """The first with this cause. One of the whole model, such as its opset, goes before any node's."""
+    refusals: dict[str, Refusal]
+    """Of that need, by release."""
+    nodes: int
+
+
+class Support:
+    def __init__(self, runtime: TargetRuntime, needs: Iterable[NeedEntry]) -> None:
+        profile = runtime.profile()
+        self.runtime = runtime.name
+        self.releases = list(profile.releases())
+        self._obstacles: dict[str, dict[str, Obstacle]] = {release: {} for release in self.releases}
+        for need in sorted(needs, key=lambda need: need["node"] is not None):
+            found = list(profile.refusals(as_facts(need["facts"])))
+            by_release = dict(reversed(found))
+            for release, refusal in found:
+                obstacle = Obstacle(refusal, need, by_release, 0)
+                self._obstacles[release].setdefault(refusal.subject, obstacle).nodes += need["nodes"]
+
+    def obstacles(self, release: str) -> list[Obstacle]:
+        return list(self._obstacles[release].values())
+
+    def loading(self) -> list[str]:
+        return [release for release in self.releases if not self._obstacles[release]]
+
+
+def runtimes_of(format_name: str | None) -> list[TargetRuntime]:
+    return [runtime for runtime in RUNTIMES.values() if format_name in runtime.formats]
