@@ -1,4 +1,4 @@
-"""Which webhook events the end of an audit raises, and their bodies."""
+"""Which webhook events the end of an audit or a promotion raises, and their bodies."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from sqlalchemy.orm import Session
 
 from audit.judgement import has_invalid_size
-from audit.report import BUNDLE, Finding, Part
+from audit.report import BUNDLE, Finding
+from store.database import visibility
 from store.database.columns import now
 from store.database.shared_values import public_url
-from store.database.tables import Audit, Delivery, Event, Webhook
+from store.database.tables import AliasMove, Audit, Delivery, Event, Webhook
 from store.database.tables.webhooks import PING
 from store.inventory.audits import recovery_at_end_of
 from store.queues.deliveries import add_delivery
@@ -35,13 +36,35 @@ def announce(session: Session, settings: Settings, audit: Audit, findings: Seque
         return 0
     base_url, told = public_url(session, settings), set()
     for event, subject, shown in _events(session, audit, findings):
-        parts = load_report(session, subject, tensors=False)["parts"] if subject.format == BUNDLE else []
-        body = event_body(event, _data(subject, base_url) | _parts_data(parts), shown)
+        body = event_body(event, _data(subject, base_url) | _parts_data(session, subject), shown)
         for webhook in webhooks:
             if event in webhook.events:
                 add_delivery(session, webhook, event, body, subject.id)
                 told.add(webhook.id)
     return len(told)
+
+
+def announce_promotion(session: Session, base_url: str, move: AliasMove) -> int:
+    """Adds `model.promoted` to the move's transaction, and says to how many endpoints."""
+    event, audit, previous = "model.promoted", move.audit, move.previous_audit
+    if audit is None:
+        return 0
+    # Whoever promotes may be unable to see the webhooks that must hear of it.
+    with visibility.unrestricted(session) as whole:
+        webhooks = [hook for hook in webhooks_for_model(whole, audit.model.name) if event in hook.events]
+        if not webhooks:
+            return 0
+        moved = {
+            "alias": move.alias,
+            "rollback": move.action == "rolled_back",
+            "previous_audit_id": move.previous_audit_id,
+            "previous_version": previous.version if previous else None,
+            "actor": move.actor,
+        }
+        body = event_body(event, _data(audit, base_url) | _parts_data(whole, audit) | moved, [])
+        for webhook in webhooks:
+            add_delivery(whole, webhook, event, body, audit.id)
+    return len(webhooks)
 
 
 def ping(session: Session, settings: Settings, webhook: Webhook) -> Delivery:
@@ -97,8 +120,9 @@ def _data(audit: Audit, base_url: str) -> dict[str, object]:
     }
 
 
-def _parts_data(parts: Sequence[Part]) -> dict[str, object]:
+def _parts_data(session: Session, audit: Audit) -> dict[str, object]:
     """Failing parts come first, since the list may be cut."""
+    parts = load_report(session, audit, tensors=False)["parts"] if audit.format == BUNDLE else []
     ordered = sorted(parts, key=lambda part: part["verdict"] == "pass")
     shown = [{"entry": p["entry"], "format": p["format"], "verdict": p["verdict"]} for p in ordered]
     failed = sum(part["verdict"] == "fail" for part in parts)

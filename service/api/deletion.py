@@ -12,7 +12,7 @@ blueprint = APIBlueprint("deletion", __name__, tag="Models")
 @blueprint.delete("/models/<name>")
 @requires("admin")
 @blueprint.output(EmptySchema, status_code=204)
-@blueprint.doc(responses={409: "An audit of the model is queued or running"})
+@blueprint.doc(responses={409: "The model has an alias, or an audit that is queued or running"})
 def delete_model(name: str) -> str:
     """Delete a model with its audits, policy and waivers
 

@@ -118,6 +118,8 @@ class Audit(Output):
     pull_request: bool
     baseline_id: int | None
     rerun_of_id: int | None = Field(description="The audit of the upload whose files this one used.")
+    superseded_by_id: int | None = Field(description="The last rerun after this one that has a verdict.")
+    overturned: bool = Field(description="It passed, and the audit `superseded_by_id` failed.")
     policy_source: str | None = Field(description="`default`, `stored` or `uploaded`, once it is judged.")
     analysis_reused: bool | None = Field(description="Null for a token that is limited to some models.")
     attempts: int

@@ -15,9 +15,10 @@ from store.blobs import Blobs, KeptBlob, StorageRefused
 from store.blobs.files import DELETE_LIFETIME
 from store.database.columns import now
 from store.database.connection import Database, insert
-from store.database.tables import Audit, AuditFile, Blob, Delivery, Model, StoredAnalysis
+from store.database.tables import Alias, Audit, AuditFile, Blob, Delivery, Model, StoredAnalysis
 from store.errors import Conflict, NotFound
-from store.queues.submissions import find_baseline
+from store.inventory.aliases import aliases_of
+from store.inventory.baselines import find_baseline
 
 GRACE = timedelta(days=1)
 """Nothing that was touched so lately is dropped: an upload may be about to use it."""
@@ -43,6 +44,8 @@ def delete_model(session: Session, name: str) -> None:
     model = session.scalar(select(Model).filter_by(name=name).with_for_update())
     if model is None:
         raise NotFound(f"There is no model named {name}.")
+    if names := [alias.name for alias in aliases_of(session, model)]:
+        raise Conflict(f"{name} may be deployed. Remove its aliases first: {', '.join(names)}.")
     unfinished = select(Audit.id).filter_by(model_id=model.id).where(Audit.status.in_(_UNFINISHED))
     if audit_id := session.scalar(unfinished.limit(1)):
         raise Conflict(f"Audit {audit_id} of {name} has not ended. Delete the model once it has.")
@@ -85,6 +88,8 @@ def _needed_audit(time: datetime, keep: timedelta) -> Condition:
         Audit.created_at >= time - keep,
         Audit.status.in_(_UNFINISHED),
         exists().where(Model.pinned_audit_id == Audit.id),
+        exists().where(Alias.audit_id == Audit.id),
+        exists().where(Alias.rollback_audit_id == Audit.id),
         exists().where(later.baseline_id == Audit.id, later.status.in_(_UNFINISHED)),
     )
 
@@ -100,7 +105,7 @@ def _baseline_hashes(session: Session) -> set[str]:
     """The files of the audits that each model's next version would be compared with."""
     hashes: set[str] = set()
     for model in session.scalars(select(Model)).all():
-        if baseline := find_baseline(session, model, version=""):
+        if baseline := find_baseline(session, model):
             hashes.update(session.scalars(select(AuditFile.sha256).filter_by(audit_id=baseline.id)))
     return hashes
 

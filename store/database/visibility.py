@@ -4,7 +4,8 @@ A session that is opened for such a token adds these conditions to every ORM sel
 and subqueries included. To its queries, the rows of other models do not exist.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, event, exists, false, or_
@@ -43,6 +44,15 @@ def caller(session: Session) -> Token | None:
     return token
 
 
+@contextmanager
+def unrestricted(session: Session) -> Iterator[Session]:
+    """A session in the same transaction that sees every row, for what the service does on its own account."""
+    session.flush()
+    with Session(session.connection(), join_transaction_mode="rollback_only") as whole:
+        yield whole
+        whole.flush()
+
+
 def require_model_name(session: Session, name: str) -> None:
     """Inserts have no conditions, so whatever makes a model asks here."""
     token = caller(session)
@@ -78,6 +88,8 @@ def _conditions(token_id: int, regex: str) -> dict[type[Base], Condition]:
         tables.Model: tables.Model.name.regexp_match(regex),
         tables.Change: tables.Change.model.regexp_match(regex),
         tables.Audit: of_model(tables.Audit.model_id),
+        tables.Alias: of_model(tables.Alias.model_id),
+        tables.AliasMove: of_model(tables.AliasMove.model_id),
         tables.StoredWaiver: of_model(tables.StoredWaiver.model_id),
         tables.AuditFile: of_audit(tables.AuditFile.audit_id),
         tables.Facet: of_audit(tables.Facet.audit_id),

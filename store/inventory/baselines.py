@@ -2,15 +2,48 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, or_, select
 from sqlalchemy.orm import Session
 
 from audit.baselines import UNPLACED, is_surplus, read_error
-from store.database.tables import Audit, StoredAnalysis, Tensor
+from store.database.tables import Audit, Model, StoredAnalysis, Tensor
 from store.inventory.audits import UPLOAD_ID, newest
 from store.results.analyses import decompress
 
+DEFAULT_BRANCHES = ("main", "master")
 _BATCH = 100
+
+
+def find_baseline(
+    session: Session, model: Model, version: str | None = None, up_to: int | None = None
+) -> Audit | None:
+    """The pinned audit, else `newest_pass`.
+
+    An audit that read only a part of its model is neither, even if a waiver let it pass or an earlier release
+    let it be pinned.
+    """
+    pinned = session.get(Audit, model.pinned_audit_id) if model.pinned_audit_id else None
+    if pinned and was_fully_read(session, pinned):
+        return pinned
+    return newest_pass(session, model, version, up_to)
+
+
+def newest_pass(
+    session: Session, model: Model, other_than: str | None = None, up_to: int | None = None
+) -> Audit | None:
+    """The newest pass on the default branch or on none, of a version `other_than` that, and not overturned.
+
+    `up_to` leaves out later uploads, so that a rerun is not measured against its own future.
+    """
+    branches = (model.default_branch,) if model.default_branch else DEFAULT_BRANCHES
+    passes = (
+        select(Audit)
+        .filter_by(model_id=model.id, verdict="pass", pull_request=False, overturned=False)
+        .where(or_(Audit.branch.is_(None), Audit.branch.in_(branches)))
+    )
+    if other_than is not None:
+        passes = passes.where(Audit.version != other_than)
+    return newest_fully_read(session, passes, up_to)
 
 
 def pin_refusals(session: Session, audits: Sequence[Audit]) -> dict[int, str]:

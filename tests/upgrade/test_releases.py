@@ -69,6 +69,8 @@ def _pages(service, stored):
     yield f"/settings/webhooks/{stored.webhook['id']}"
     for name in sorted({audit["model"] for audit in stored.audits}):
         yield from (f"/models/{name}", f"/models/{name}/policy")
+        yield from (f"/api/v1/models/{name}/{part}" for part in ("aliases", "alias-history"))
+    yield from (f"/api/v1/models/{GUARDED}/versions/{ref}" for ref in ("1.0", "latest"))
     for index, audit in enumerate(stored.audits):
         yield from _pages_of_audit(service, audit, stored.audits[index - 1])
 

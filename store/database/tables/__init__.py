@@ -1,6 +1,7 @@
 """The SQL schema. A change here needs a migration, and a new table a line in store/database/visibility.py."""
 
 from store.database.tables.access import Change, FailedLogin, Login, Origin, Scope, SharedValue, Token
+from store.database.tables.aliases import Alias, AliasMove
 from store.database.tables.analyses import Graph, GraphKind, Layout, StoredAnalysis, Tensor, TensorRead
 from store.database.tables.audits import (
     Audit,
@@ -20,6 +21,8 @@ from store.database.tables.metrics import MetricCount
 from store.database.tables.webhooks import Delivery, DeliveryAttempt, DeliveryStatus, Event, Webhook
 
 __all__ = [
+    "Alias",
+    "AliasMove",
     "Audit",
     "AuditFile",
     "Base",

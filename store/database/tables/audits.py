@@ -3,7 +3,7 @@
 from datetime import date, datetime
 from typing import Any, Literal
 
-from sqlalchemy import JSON, ForeignKey, Index, UniqueConstraint
+from sqlalchemy import JSON, ForeignKey, Index, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from audit.report import Finding, PolicyUsed, Severity, Verdict
@@ -23,9 +23,10 @@ class Model(Base):
     default_branch: Mapped[str | None]
     pinned_audit_id: Mapped[int | None] = mention_of("audits.id", circular=True)
     latest_audit_id: Mapped[int | None] = mention_of("audits.id", circular=True)
+    """The last run of the newest upload. That is a pull request only if the model has no other upload."""
     audit_count: Mapped[int] = mapped_column(default=0)
     last_number: Mapped[int] = mapped_column(default=0)
-    """The highest version so far that is a whole number."""
+    """The highest version so far that is a whole number, pull requests aside."""
     created_at: Mapped[Now]
 
     latest_audit: Mapped["Audit | None"] = relationship(
@@ -100,6 +101,12 @@ class Audit(Base):
     warnings: Mapped[int | None]
     infos: Mapped[int | None]
     waived: Mapped[int | None]
+
+    # What came of it.
+    superseded_by_id: Mapped[int | None]
+    """The last of the later runs of its upload that have a verdict."""
+    overturned: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """It passed, and that run failed."""
 
     model: Mapped[Model] = relationship(foreign_keys="Audit.model_id", lazy="selectin")
 

@@ -9,7 +9,14 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from store.database.columns import now
 from store.database.tables.base import LASTING_IDS, Base, Id, Now, mention_of, part_of
 
-Event = Literal["weights.invalid_size", "gate.failed", "gate.recovered", "audit.completed", "audit.errored"]
+Event = Literal[
+    "weights.invalid_size",
+    "gate.failed",
+    "gate.recovered",
+    "audit.completed",
+    "audit.errored",
+    "model.promoted",
+]
 DeliveryStatus = Literal["pending", "delivered", "failed"]
 WebhookFormat = Literal["standard", "slack"]
 
