@@ -10,8 +10,8 @@ from store.queues.deliveries import DeliveryClaim
 from store.queues.webhooks import signing_secrets
 from store.settings import Settings
 from workers.addresses import AddressRefused
+from workers.chat import chat_body
 from workers.posting import post
-from workers.slack import slack_body
 
 TIMEOUT_SECONDS = 15
 
@@ -20,8 +20,8 @@ def send(settings: Settings, claim: DeliveryClaim) -> tuple[DeliveryAttempt, str
     """The attempt, and the reply's `Retry-After`."""
     attempt, started = DeliveryAttempt(started_at=now(), format=claim.webhook.format), time.monotonic()
     body, message_id = claim.delivery.body, claim.delivery.message_id
-    if attempt.format == "slack":
-        body = attempt.message = slack_body(body)
+    if attempt.format != "standard":
+        body = attempt.message = chat_body(attempt.format, body)
     signatures = (
         Signer(secret).sign(message_id, attempt.started_at, body) for secret in signing_secrets(claim.webhook)
     )

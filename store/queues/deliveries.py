@@ -163,6 +163,9 @@ def _update_endpoint(session: Session, webhook: Webhook, attempt: DeliveryAttemp
         session.execute(waiting.where(Delivery.due_at.is_not(None)).values(held_since=now()))
     if attempt.status_code == 410:
         disable_webhook(session, webhook, "The endpoint answered 410 Gone.", actor="Weighbridge")
+    elif attempt.status_code == 404 and attempt.format == "discord":
+        # Discord blocks an address that goes on sending to a deleted webhook.
+        disable_webhook(session, webhook, "Discord does not know this webhook.", actor="Weighbridge")
 
 
 def _end(delivery: Delivery, status: DeliveryStatus) -> None:

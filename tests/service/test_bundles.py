@@ -10,8 +10,8 @@ from service.api.reports import ReportDocument
 from tests.servers import Receiver, unique
 from tests.service.uploads import cut, noise, sound, tensors, under
 from weighbridge._loading import load
+from workers.chat import chat_body
 from workers.events import MAX_BODY_BYTES, event_body
-from workers.slack import slack_body
 
 A, B, HEAD = "a/net.param", "b/net.param", "head/model.safetensors"
 
@@ -114,7 +114,7 @@ def test_webhooks_and_slack_name_the_parts(service):
     data = received.event["data"]
     assert [(part["entry"], part["verdict"]) for part in data["parts"]] == [(B, "fail"), (A, "pass")]
     assert (data["parts_total"], data["parts_failed"], data["findings"][0]["parts"]) == (2, 1, [B])
-    assert f"1 of 2 parts fails: `{B}`" in json.loads(slack_body(received.body.decode()))["text"]
+    assert f"1 of 2 parts fails: `{B}`" in json.loads(chat_body("slack", received.body.decode()))["text"]
 
 
 def test_a_body_stays_small_however_many_parts_there_are():

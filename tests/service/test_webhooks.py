@@ -320,6 +320,22 @@ def test_a_slack_message_keeps_users_text_as_text(service):
     assert (link, "Weighbridge" in pinged) == (f"<{audit['url']}|Open the audit>", True)
 
 
+def test_teams_and_discord_get_their_own_messages_and_a_deleted_discord_webhook_is_disabled(service):
+    model = unique()
+    with Receiver() as teams, Receiver(404) as discord:
+        hooks = [
+            service.add_webhook(receiver, ["gate.failed"], models=[model], format=name)
+            for receiver, name in ((teams, "teams"), (discord, "discord"))
+        ]
+        audit = service.audit(cut(), model=model)
+        for webhook in hooks:
+            settled(service, webhook)
+    assert teams.received[0].event["attachments"][0]["content"]["actions"][0]["url"] == audit["url"]
+    assert [request.event["content"] for request in discord.received] == [f"**Gate failed**: `{model}@1`"]
+    reasons = [service.get(f"/webhooks/{webhook['id']}")["disabled_reason"] for webhook in hooks]
+    assert reasons == [None, "Discord does not know this webhook."]
+
+
 def test_an_audit_that_the_service_cannot_finish_is_announced(service, database):
     model = service.audit(sound())["model"]
     with Receiver() as plain, Receiver() as chat:

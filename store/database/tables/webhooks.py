@@ -18,7 +18,7 @@ Event = Literal[
     "model.promoted",
 ]
 DeliveryStatus = Literal["pending", "delivered", "failed"]
-WebhookFormat = Literal["standard", "slack"]
+WebhookFormat = Literal["standard", "slack", "teams", "discord"]
 
 SLOW_MILLISECONDS = 5000
 PING = "ping"
