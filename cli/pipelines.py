@@ -1,10 +1,12 @@
-"""Reads the commit, branch and run link from the variables that CI systems set."""
+"""Reads the commit, branch, repository and run link from the variables that CI systems set."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
+from audit.repositories import web_address
 from cli.github import github_run
 from cli.runs import Run, Variables, first_set
 
@@ -62,14 +64,31 @@ def _buildkite(variables: Variables) -> Run:
     )
 
 
-_SYSTEMS: dict[str, Callable[[Variables], Run]] = {
-    "GITHUB_ACTIONS": github_run,
-    "GITLAB_CI": _gitlab,
-    "JENKINS_URL": _jenkins,
-    "CIRCLECI": _circleci,
-    "BUILDKITE": _buildkite,
-}
+class _System(NamedTuple):
+    marker: str
+    run: Callable[[Variables], Run]
+    repository: tuple[str, ...]
+    """The variables that make up its address."""
+
+
+_SYSTEMS = (
+    _System("GITHUB_ACTIONS", github_run, ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY")),
+    _System("GITLAB_CI", _gitlab, ("CI_PROJECT_URL",)),
+    _System("JENKINS_URL", _jenkins, ("GIT_URL",)),
+    _System("CIRCLECI", _circleci, ("CIRCLE_REPOSITORY_URL",)),
+    _System("BUILDKITE", _buildkite, ("BUILDKITE_REPO",)),
+)
+
+
+def _system(variables: Variables) -> _System | None:
+    return next((system for system in _SYSTEMS if variables.get(system.marker)), None)
 
 
 def current_run(variables: Variables) -> Run:
-    return next((read(variables) for marker, read in _SYSTEMS.items() if variables.get(marker)), Run())
+    system = _system(variables)
+    return system.run(variables) if system else Run()
+
+
+def current_repository(variables: Variables) -> str | None:
+    system = _system(variables)
+    return web_address("/".join(variables.get(name, "") for name in system.repository)) if system else None

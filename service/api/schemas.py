@@ -115,6 +115,7 @@ class Audit(Output):
     commit: str | None
     branch: str | None
     ci_url: str | None
+    commit_url: str | None = Field(description="The commit's page, where its repository is known.")
     pull_request: bool
     baseline_id: int | None
     rerun_of_id: int | None = Field(description="The audit of the upload whose files this one used.")

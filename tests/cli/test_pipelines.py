@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from cli.pipelines import current_run
+from cli.pipelines import current_repository, current_run
 from cli.runs import Run
 
 GITHUB = "GITHUB_ACTIONS=true GITHUB_SHA=c GITHUB_SERVER_URL=https://g GITHUB_REPOSITORY=o/r GITHUB_RUN_ID=7"
@@ -105,3 +105,17 @@ def test_a_run_whose_event_cannot_be_read_counts_as_a_pull_request(tmp_path, eve
 def github_run(event, path):
     given = {"GITHUB_REF_NAME": "main", "GITHUB_EVENT_NAME": event, "GITHUB_EVENT_PATH": str(path)}
     return current_run(dict(pair.split("=") for pair in GITHUB.split()) | given)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        GITHUB,
+        f"{GITLAB} CI_PROJECT_URL=https://g/o/r",
+        f"{JENKINS} GIT_URL=https://user:token@g/o/r.git",
+        f"{CIRCLECI} CIRCLE_REPOSITORY_URL=git@g:o/r.git",
+        f"{BUILDKITE} BUILDKITE_REPO=ssh://git@g/o/r.git",
+    ],
+)
+def test_each_system_gives_its_repository(variables):
+    assert current_repository(dict(pair.split("=") for pair in variables.split())) == "https://g/o/r"

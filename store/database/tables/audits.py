@@ -7,6 +7,7 @@ from sqlalchemy import JSON, ForeignKey, Index, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from audit.report import Finding, PolicyUsed, Severity, Verdict
+from audit.repositories import commit_url
 from store.database.tables.base import LASTING_IDS, Base, Id, Now, mention_of, part_of
 
 Status = Literal["queued", "running", "done", "errored"]
@@ -64,6 +65,7 @@ class Audit(Base):
     commit: Mapped[str | None]
     branch: Mapped[str | None]
     ci_url: Mapped[str | None]
+    repository_url: Mapped[str | None]
     pull_request: Mapped[bool]
     file_bytes: Mapped[int]
     idempotency_key: Mapped[str | None]
@@ -113,6 +115,10 @@ class Audit(Base):
     @property
     def ended(self) -> bool:
         return self.status in ("done", "errored")
+
+    @property
+    def commit_url(self) -> str | None:
+        return commit_url(self.commit, self.repository_url, self.ci_url)
 
 
 class AuditFile(Base):
