@@ -29,7 +29,7 @@ from audit.serialised import SerialisedAnalysis, checked, storable
 from audit.shapes import carry, carry_rewritten
 from audit.unlisted import split
 from audit.version import ANALYSER
-from parsers.discovery import internal_failure, upload_models
+from parsers.discovery import choose_models, internal_failure
 from parsers.formats import FORMATS, METADATA_LIMITS
 from parsers.model import InputShapes, Model
 from parsers.phrases import clipped
@@ -183,10 +183,16 @@ def analyse_upload(
 ) -> SerialisedAnalysis:
     """What the sandbox runs. `files` and `hashes` are by upload path. Several models give a bundle."""
     with Upload(files) as upload:
-        models = _with_own_entries(upload_models(upload, entry))
+        chosen, passed_over = choose_models(upload, entry)
+        models = _with_own_entries(chosen)
         if len(models) > 1:
             return _bundle(models, input_shapes, hashes)
-        return _serialised(models[0], input_shapes, hashes, SerialisedAnalysis.of)
+        return _serialised(
+            models[0],
+            input_shapes,
+            hashes,
+            lambda analysis: SerialisedAnalysis.of({**analysis, "passed_over": passed_over}),
+        )
 
 
 def warm_up() -> None:

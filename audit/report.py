@@ -248,6 +248,8 @@ class Analysis(Description):
     """In a bundle, the `needs` of each part, by its entry."""
     reusable: NotRequired[bool]
     """False if a part of a bundle ran out of memory, which the files alone do not determine."""
+    passed_over: NotRequired[list[str]]
+    """The uploaded files that hold other models than the one that `entry` names. A bundle has none."""
 
 
 class PolicyUsed(TypedDict):
