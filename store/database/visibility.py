@@ -93,6 +93,7 @@ def _conditions(token_id: int, regex: str) -> dict[type[Base], Condition]:
         tables.StoredWaiver: of_model(tables.StoredWaiver.model_id),
         tables.AuditFile: of_audit(tables.AuditFile.audit_id),
         tables.Facet: of_audit(tables.Facet.audit_id),
+        tables.ReleaseRange: of_audit(tables.ReleaseRange.audit_id),
         tables.JudgedFinding: of_audit(tables.JudgedFinding.audit_id),
         tables.TensorRead: of_audit(tables.TensorRead.audit_id),
         tables.Comparison: of_audit(tables.Comparison.before_id) & of_audit(tables.Comparison.after_id),

@@ -12,6 +12,7 @@ from store.database.tables.audits import (
     FacetKind,
     JudgedFinding,
     Model,
+    ReleaseRange,
     Status,
     StoredWaiver,
 )
@@ -45,6 +46,7 @@ __all__ = [
     "MetricCount",
     "Model",
     "Origin",
+    "ReleaseRange",
     "Scope",
     "SharedValue",
     "Status",

@@ -11,7 +11,7 @@ from audit.repositories import commit_url
 from store.database.tables.base import LASTING_IDS, Base, Id, Now, mention_of, part_of
 
 Status = Literal["queued", "running", "done", "errored"]
-FacetKind = Literal["rule", "op", "dtype", "sha256", "architecture"]
+FacetKind = Literal["rule", "op", "dtype", "sha256", "architecture", "format"]
 
 
 class Model(Base):
@@ -62,6 +62,8 @@ class Audit(Base):
     entry: Mapped[str | None]
     input_shapes: Mapped[dict[str, Any]]
     uploaded_policy: Mapped[str | None]
+    uploaded_targets: Mapped[list[str] | None]
+    """They add to those of whichever policy applies."""
     commit: Mapped[str | None]
     branch: Mapped[str | None]
     ci_url: Mapped[str | None]
@@ -158,6 +160,20 @@ class Facet(Base):
     kind: Mapped[FacetKind] = mapped_column(primary_key=True)
     value: Mapped[str] = mapped_column(primary_key=True)
     audit_id: Mapped[int] = part_of("audits.id", primary_key=True, index=True)
+
+
+class ReleaseRange(Base):
+    """Consecutive releases of a runtime that all load an audit's model, or all refuse it for one reason."""
+
+    __tablename__ = "release_ranges"
+
+    audit_id: Mapped[int] = part_of("audits.id", primary_key=True)
+    runtime: Mapped[str] = mapped_column(primary_key=True)
+    first_rank: Mapped[int] = mapped_column(primary_key=True)
+    """The version as one number, which sorts as the releases do."""
+    last_rank: Mapped[int]
+    reason: Mapped[str | None]
+    """Why they refuse it. Null if they load it."""
 
 
 class StoredWaiver(Base):
