@@ -1,0 +1,70 @@
+"""One-node models that ask a release what its schemas and kernels do not say."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+MICROSOFT = "com.microsoft"
+UNKNOWN_ATTRIBUTE = "no_such_attribute"
+
+
+class Trial(NamedTuple):
+    domain: str
+    op: str
+    settings: dict[str, Any]
+    """The attributes on trial. With none, it is the control: the operator's trials count only if it runs."""
+    model: ModelProto
+
+
+def _model(node, inputs, stored, opsets, ir_version=8) -> ModelProto:
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
+    graph = helper.make_graph([node], "trial", inputs, outputs, stored)
+    imports = [helper.make_opsetid(*each) for each in ({"": 13} | opsets).items()]
+    return helper.make_model(graph, opset_imports=imports, ir_version=ir_version)
+
+
+def versioned(opsets: dict[str, int], ir_version: int = 8) -> ModelProto:
+    """A model that any release runs, but for its versions."""
+    node = helper.make_node("Constant", [], ["y"], value=numpy_helper.from_array(np.ones(1, np.float32)))
+    return _model(node, [], [], opsets, ir_version)
+
+
+def with_unknown_attribute(schema: dict[str, Any]) -> ModelProto:
+    """The runtime looks at a node's attributes before its types, so those need not fit."""
+    inputs, outputs = ([f"{side}{n}" for n in range(schema[side][0])] for side in ("inputs", "outputs"))
+    node = helper.make_node(schema["op"], inputs, outputs, domain=schema["domain"], **{UNKNOWN_ATTRIBUTE: 1})
+    declared = [helper.make_tensor_value_info(name, TensorProto.COMPLEX128, None) for name in inputs]
+    return _model(node, declared, [], {schema["domain"]: schema["since"]})
+
+
+def _trial(domain, op, opset, operands, settings, **attributes) -> Trial:
+    """The first operand is fed, so that the node is not folded. The others are stored, or None."""
+    names = [f"x{slot}" if operand is not None else "" for slot, operand in enumerate(operands)]
+    node = helper.make_node(op, names, ["y"], domain=domain, **attributes | settings)
+    code = helper.np_dtype_to_tensor_dtype(operands[0].dtype)
+    fed = helper.make_tensor_value_info(names[0], code, operands[0].shape)
+    stored = [
+        numpy_helper.from_array(a, name) for name, a in zip(names[1:], operands[1:], strict=True) if name
+    ]
+    return Trial(domain, op, settings, _model(node, [fed], stored, {domain: opset}))
+
+
+def _ones(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+    return np.ones(shape, dtype)
+
+
+def _matmul_nbits(**settings: int) -> Trial:
+    bits, size = settings.get("bits", 4), settings.get("block_size", 32)
+    operands = [_ones(2, 2 * size), _ones(16, 2, size * bits // 8, dtype=np.uint8), _ones(32)]
+    return _trial(MICROSOFT, "MatMulNBits", 1, operands, settings, K=2 * size, N=16, bits=4, block_size=32)
+
+
+def attribute_values() -> Iterator[Trial]:
+    yield _matmul_nbits()
+    for bits in range(1, 9):
+        yield _matmul_nbits(bits=bits)
+    yield _matmul_nbits(bits=8, accuracy_level=4)
+    for size in (8, 16, 64, 128, 256, 512):
+        yield _matmul_nbits(block_size=size)
