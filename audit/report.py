@@ -257,6 +257,10 @@ class PolicyUsed(TypedDict):
     """`default`, `stored`, `uploaded`, or the path of a policy file."""
     text: str | None
     fail_on: str
+    pattern: NotRequired[str | None]
+    """Set if the stored policy is that of this name pattern, and not the model's own."""
+    ignored: NotRequired[list[str]]
+    """What the service did not use: `uploaded-policy`, `team-policy`, `team-waivers`."""
 
 
 class Report(Description):

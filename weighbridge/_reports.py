@@ -139,6 +139,10 @@ class PolicyUsed:
     """`default`, `stored`, `uploaded`, or the path of a policy file."""
     text: str | None
     fail_on: str
+    pattern: str | None
+    """Set if the stored policy is that of this name pattern, and not the model's own."""
+    ignored: tuple[str, ...]
+    """What the server did not use: `uploaded-policy`, `team-policy`, `team-waivers`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -20,6 +20,8 @@ from audit.version import VERSION
 def _facts(report: Report) -> Iterator[tuple[str, object]]:
     summary = report["summary"]
     yield from ((key, report[key]) for key in ("verdict", "format", "format_version", "producer"))
+    yield from (("policy", report["policy"]["source"]), ("policy:pattern", report["policy"].get("pattern")))
+    yield from (("policy:ignored", name) for name in report["policy"].get("ignored", ()))
     if architecture := report.get("architecture"):
         yield from (("architecture", architecture["name"]), ("model_type", architecture["model_type"]))
         yield "architecture:checked", str(architecture["checked"]).lower()

@@ -12,6 +12,7 @@ from audit.exports.plain import (
     facts_of,
     label_of,
     place_in,
+    policy_of,
     printable,
     tally_of,
     waiver_text,
@@ -42,6 +43,7 @@ def _suite(subject: Subject) -> Element:
     report, title = subject.report, printable(subject.name or subject.title)
     suite = Element("testsuite", name=title)
     facts = {"version": subject.version, "architecture": architecture_of(report)}
+    facts["policy"] = policy_of(report)
     facts |= {f"architecture of {part['entry']}": architecture_of(part) for part in report.get("parts", ())}
     if any(facts.values()):
         SubElement(suite, "properties").extend(

@@ -14,6 +14,7 @@ from audit.exports.plain import (
     label_of,
     parts_of,
     place_in,
+    policy_of,
     printable,
     remark_of,
     tally_of,
@@ -43,6 +44,8 @@ def _report(subject: Subject) -> Iterator[str]:
     yield escaped(f"{tally_of(report['findings']).capitalize()}.{f' {facts}.' if facts else ''}") + link
     if architecture := architecture_of(report):
         yield from ("", escaped(f"Architecture: {architecture}"))
+    if policy := policy_of(report):
+        yield from ("", escaped(f"Policy: {policy}"))
     if report["findings"]:
         yield from ("", "| Severity | Rule | Where | What |", "|---|---|---|---|")
     for group in by_rule(report["findings"]):

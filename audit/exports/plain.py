@@ -16,6 +16,11 @@ from parsers.problems import RuleId
 _UNPRINTABLE = re.compile(
     "[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_IGNORED = {
+    "uploaded-policy": "the uploaded policy",
+    "team-policy": "the team's stored policy",
+    "team-waivers": "the team's waivers",
+}
 
 
 def printable(text: str) -> str:
@@ -97,6 +102,25 @@ def parts_tally(failed: int, total: int) -> str:
 def parts_of(report: Report) -> list[Part]:
     """Those that fail first. Only a bundle has any."""
     return sorted(report.get("parts", ()), key=lambda part: part["verdict"] == "pass")
+
+
+def policy_name(report: Report) -> str:
+    """`stored for prod-*`, `uploaded`, or a path."""
+    policy = report["policy"]
+    return f"{policy['source']} for {pattern}" if (pattern := policy.get("pattern")) else policy["source"]
+
+
+def ignored_text(report: Report) -> str | None:
+    """`Not used: the uploaded policy.`"""
+    ignored = [_IGNORED.get(name, name) for name in report["policy"].get("ignored", ())]
+    return f"Not used: {listed(ignored)}." if ignored else None
+
+
+def policy_of(report: Report) -> str | None:
+    """Which policy applied, and what did not. None for the default."""
+    if report["policy"]["source"] == "default":
+        return None
+    return f"{policy_name(report)}. {ignored_text(report) or ''}".rstrip()
 
 
 def architecture_name(architecture: ArchitectureEntry) -> str:

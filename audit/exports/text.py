@@ -11,10 +11,12 @@ from audit.exports.plain import (
     architecture_of,
     by_rule,
     facts_of,
+    ignored_text,
     label_of,
     parts_of,
     parts_tally,
     place_in,
+    policy_name,
     printable,
     remark_of,
     tally_of,
@@ -127,7 +129,9 @@ def _report(subject: Subject, screen: Screen) -> Iterator[str]:
             yield ""
     if report["policy"]["source"] != "default":
         against = f", against {report['baseline']}" if report["baseline"] else ""
-        yield from screen.row("policy", report["policy"]["source"] + against, "faint")
+        yield from screen.row("policy", policy_name(report) + against, "faint")
+    if ignored := ignored_text(report):
+        yield from screen.row("", ignored)
 
 
 def render(subjects: Sequence[Subject], screen: Screen | None = None) -> str:
