@@ -239,7 +239,7 @@ class Builder:
             if form.error:
                 self._invalid(node, form.error)
             elif form.limit:
-                self._invalid(node, form.limit, warning=True)
+                self._invalid(node, form.limit.words, warning=True)
             self.sources[node] = Source(proto, form)
             nodes.append(node)
         for index, unique in constants:

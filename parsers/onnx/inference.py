@@ -27,8 +27,10 @@ _SPARE_VISITS = 200_000
 """Loops are walked until their shapes settle and functions once for each kind of call, within this budget."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Frame:
+@dataclass(frozen=True, slots=True, eq=False)
+class Frame:
+    """One walk of a graph."""
+
     forms: Forms
     facts: ChainMap[str, Fact]
     problems: list[Problem]
@@ -42,6 +44,8 @@ class _Frame:
     """In a branch that is known not to run."""
     costs: list[int | None] = field(default_factory=list)
     graph: Graph | None = None
+    owner: tuple[Node, Frame] | None = None
+    """The node that holds or calls the graph, and that node's frame."""
 
 
 def _stored(value: Value) -> Fact:
@@ -57,6 +61,7 @@ class _Run:
         self.types: dict[Graph, Mapping[str, Type]] = {}
         self.visits = _VISITS_PER_NODE * len(sources) + _SPARE_VISITS
         self.exhausted = False
+        self.frames: list[Frame] = []
         self._sources = sources
         self._functions = functions
         self._fed = fed
@@ -65,7 +70,7 @@ class _Run:
         self._calls: dict[tuple[object, ...], tuple[Sequence[Fact], int | None]] = {}
         self._orders: dict[Graph, Sequence[Node]] = {}
 
-    def graph(self, graph: Graph, inputs: Sequence[Fact], outer: _Frame) -> list[Fact]:
+    def graph(self, graph: Graph, inputs: Sequence[Fact], outer: Frame) -> list[Fact]:
         self.visits -= len(graph.nodes) + len(graph.initializers) + 1
         if self.visits < 0 or outer.depth > MAX_DEPTH:
             self.exhausted = True
@@ -78,6 +83,7 @@ class _Run:
             value.name: fact for value, fact in zip(graph.inputs, inputs, strict=False) if fact.type.dtype
         }
         frame = replace(outer, facts=outer.facts.new_child(own), depth=outer.depth + 1, graph=graph)
+        self.frames.append(frame)
         facts: MutableMapping[str, Fact] = frame.facts if outer.depth else own
         declared = {value.name: value.type for value in graph.annotations if value.type.dtype}
         if graph not in self._orders:
@@ -94,7 +100,7 @@ class _Run:
             self.types[graph] = {name: fact.type for name, fact in own.items()}
         return [facts.get(value.name, NOTHING) for value in graph.outputs]
 
-    def _declared(self, node: Node, name: str, fact: Fact, declared: Type, frame: _Frame) -> Fact:
+    def _declared(self, node: Node, name: str, fact: Fact, declared: Type, frame: Frame) -> Fact:
         """The runtime holds a value to its declared element type, but not to its declared shape."""
         if dtypes_differ(fact.type, declared):
             message = (
@@ -104,12 +110,12 @@ class _Run:
             return NOTHING
         return fact if fact.type.dtype else Fact(merge(fact.type, _without_shapes(declared)))
 
-    def _report(self, node: Node, error: Refusal | None, frame: _Frame) -> None:
+    def _report(self, node: Node, error: Refusal | None, frame: Frame) -> None:
         if error and (error.of_types or not frame.idle):
             problem = Problem(error.rule, error.message, None, None, node.offset, node.name, error.tensor)
             frame.problems.append(replace(problem, graph=frame.graph))
 
-    def _node(self, node: Node, inputs: list[Fact], frame: _Frame) -> Sequence[Fact]:
+    def _node(self, node: Node, inputs: list[Fact], frame: Frame) -> Sequence[Fact]:
         proto, form, excused = self._sources[node]
         if node.weights:
             return (_stored(node.weights[0]),)
@@ -123,7 +129,7 @@ class _Run:
                     message = f"{node.name} {form.error}."
                     self._report(node, Refusal(RuleId.INVALID_NODE, message, of_types=True), frame)
                 elif form.limit and not reported:
-                    problem = Problem(RuleId.INVALID_NODE, f"{node.name} {form.limit}.", node=node.name)
+                    problem = Problem(RuleId.INVALID_NODE, f"{node.name} {form.limit.words}.", node=node.name)
                     frame.problems.append(problem.as_warning())
         if form.error:
             return ()
@@ -142,12 +148,13 @@ class _Run:
             frame.costs.append(_cost(node, form, inputs, result.outputs))
         return result.outputs
 
-    def _control(self, node: Node, inputs: list[Fact], frame: _Frame) -> Sequence[Fact]:
-        walked: dict[Graph, _Frame] = {}
+    def _control(self, node: Node, inputs: list[Fact], frame: Frame) -> Sequence[Fact]:
+        walked: dict[Graph, Frame] = {}
         ruled_out: set[Graph] = set()
 
         def walk(graph: Graph, fed: Sequence[Fact], idle: bool) -> control.Walked:
-            inner = walked[graph] = replace(frame, problems=[], costs=[], idle=frame.idle or idle)
+            inner = replace(frame, problems=[], costs=[], idle=frame.idle or idle, owner=(node, frame))
+            walked[graph] = inner
             outputs = self.graph(graph, fed, inner)
             if idle or (
                 self._fed and node.op == "If" and any(p.severity != "warning" for p in inner.problems)
@@ -171,13 +178,13 @@ class _Run:
         self._report(node, result.error, frame)
         return result.outputs
 
-    def _charge(self, node: Node, cost: int | None, frame: _Frame) -> None:
+    def _charge(self, node: Node, cost: int | None, frame: Frame) -> None:
         frame.costs.append(cost)
         if frame.arguments is None:
             frame.forms.costs[node.name, node.offset] = cost
 
     def _call(
-        self, node: Node, proto: NodeProto, key: FunctionKey, inputs: list[Fact], frame: _Frame
+        self, node: Node, proto: NodeProto, key: FunctionKey, inputs: list[Fact], frame: Frame
     ) -> Sequence[Fact]:
         function = self._functions[key]
         if key in frame.calls or function.graph.partial:
@@ -189,7 +196,8 @@ class _Run:
             actual = dict(zip((value.name for value in function.graph.inputs), node.inputs, strict=False))
             omitted = frozenset(value.name for value in function.graph.inputs if not actual.get(value.name))
             calls = (*frame.calls, key)
-            inner = _Frame(function.forms, ChainMap(), [], arguments, omitted, calls, frame.depth, frame.idle)
+            inner = Frame(function.forms, ChainMap(), [], arguments, omitted, calls, frame.depth, frame.idle)
+            inner = replace(inner, owner=(node, frame))
             outputs = self.graph(function.graph, inputs, inner)
             self._calls[call] = outputs, plus(*inner.costs)
             for problem in inner.problems:
@@ -218,17 +226,21 @@ def infer(
     sources: Mapping[Node, Source],
     functions: Mapping[FunctionKey, Function],
     input_shapes: InputShapes,
+    frames: list[Frame] | None = None,
 ) -> Inferred:
+    """`frames` receives each walk of a graph under the declared input shapes."""
     run = _Run(sources, functions, bool(input_shapes))
     declared = Inferred({})
     if input_shapes and any(node.op == "If" for node in sources):
-        declared = infer(graph, forms, sources, functions, {})
-    frame = _Frame(forms, ChainMap(), list(declared.problems))
+        declared = infer(graph, forms, sources, functions, {}, frames)
+    frame = Frame(forms, ChainMap(), list(declared.problems))
     inputs = [
         Fact(Type(value.type.dtype, input_shapes[value.name]) if value.name in input_shapes else value.type)
         for value in graph.inputs
     ]
     run.graph(graph, inputs, frame)
+    if frames is not None and not input_shapes:
+        frames += run.frames
     if run.exhausted:
         message = "Shapes were not carried through all loops and function calls: they nest too deeply."
         frame.problems.append(Problem(RuleId.INCOMPLETE, message))

@@ -13,7 +13,7 @@ from parsers.model import COSTLY, PLAIN, Attribute, Node, Operator, Result, Role
 from parsers.onnx import contrib, operators
 from parsers.onnx.attributes import attributes_of, held_kinds, kind_of
 from parsers.onnx.rules.call import OnnxCall, Rule, cost_only
-from parsers.onnx.settings import check_settings
+from parsers.onnx.settings import Limit, check_settings
 from parsers.onnx.values import text
 from parsers.operators.call import operator
 from parsers.phrases import count_of
@@ -59,8 +59,7 @@ class Form:
     call: FunctionKey | None = None
     error: str | None = None
     """Why the runtime refuses the node, as words that follow its name."""
-    limit: str | None = None
-    """A legal setting that the runtime's CPU provider refuses, in the same way."""
+    limit: Limit | None = None
     holder: bool = False
     """It has tensors or graphs among its attributes."""
     refers: bool = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
@@ -75,6 +75,16 @@ _NOT_NEGATIVE = {
 _POSITIVE_FOR_THE_RUNTIME = {"Attention": ("scale",), "LRN": ("alpha", "beta")}
 
 
+class Limit(NamedTuple):
+    """A legal setting that the runtime's CPU provider refuses."""
+
+    words: str
+    """They follow the node's name."""
+    subject: str
+    """`LSTM with layout=1`."""
+    fix: str
+
+
 def _has(name: str, value: object) -> str:
     return f"has the {name} {clipped(repr(value), 40)}"
 
@@ -126,41 +136,42 @@ def _errors(op: str, opset: int, s: _Settings) -> Iterator[tuple[str, str]]:
         yield from _activation_errors(op, s)
 
 
-def _limits(op: str, s: _Settings) -> Iterator[str]:
+def _limits(op: str, s: _Settings) -> Iterator[tuple[str, str, str]]:
+    """What the node has, the same in a few words, and what to export it with instead."""
     for name in _POSITIVE_FOR_THE_RUNTIME.get(op, ()):
         if s.get(name, 1) <= 0:
-            yield _has(name, s[name])
+            yield _has(name, s[name]), f"{name}={s[name]}", f"{name} above 0"
     if op in _ACTIVATIONS_PER_DIRECTION:
         if s.get("layout"):
-            yield "has the layout 1 (batch first)"
+            yield "has the layout 1 (batch first)", "layout=1", "layout=0, between Transpose nodes"
         if "hidden_size" not in s:
-            yield "has no hidden_size"
+            yield "has no hidden_size", "no hidden_size", "its hidden_size"
     elif op in _POOLS:
         pads = zip(s.get("pads", ()), s.get("kernel_shape", ()) * 2, strict=False)
         if any(pad >= size > 0 for pad, size in pads):
-            yield "has pads that are not smaller than its kernel"
+            has = "pads that are not smaller than its kernel"
+            yield f"has {has}", has, "a Pad node before it"
     elif op == "LRN" and s["size"] % 2 == 0:
-        yield f"has the even size {s['size']:,}"
+        yield f"has the even size {s['size']:,}", "an even size", "an odd size"
     elif op == "Cast" and s.get("saturate") == 0 and s["to"] <= TensorProto.BFLOAT16:
-        yield "sets saturate for a type that is not float8"
+        yield "sets saturate for a type that is not float8", "saturate=0 and no float8 result", "saturate=1"
     elif op == "Resize":
+        mode = f"the mode {s['mode']}"
         if s.get("antialias") and s["mode"] == "nearest":
-            yield "sets antialias with the mode nearest"
+            yield f"sets antialias with {mode}", f"antialias and {mode}", "antialias=0"
         if s.get("exclude_outside") and s["mode"] != "cubic" and not s.get("antialias"):
-            yield f"sets exclude_outside with the mode {s['mode']}"
+            yield f"sets exclude_outside with {mode}", f"exclude_outside and {mode}", "exclude_outside=0"
 
 
-def check_settings(op: str, opset: int, attributes: Iterable[Attribute]) -> tuple[str | None, str | None]:
+def check_settings(op: str, opset: int, attributes: Iterable[Attribute]) -> tuple[str | None, Limit | None]:
     """For a node that fits its schema: an illegal value, or else a legal one that the runtime refuses.
 
-    Both are words that follow the node's name.
+    The first is words that follow the node's name.
     """
     settings = {attribute.name: attribute.value for attribute in attributes}
     for has, needs in _errors(op, opset, settings):
         return f"{has}, but {op} in opset {opset} needs {needs}", None
-    for has in _limits(op, settings):
-        return (
-            None,
-            f"{has}, which the standard allows for {op}, but the CPU provider of ONNX Runtime refuses",
-        )
+    for has, briefly, instead in _limits(op, settings):
+        words = f"{has}, which the standard allows for {op}, but the CPU provider of ONNX Runtime refuses"
+        return None, Limit(words, f"{op} with {briefly}", f"Export the node with {instead}.")
     return None, None
