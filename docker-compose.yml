@@ -92,6 +92,8 @@ services:
     environment:
       <<: *settings
       WEIGHBRIDGE_ADMIN_TOKEN: ${WEIGHBRIDGE_ADMIN_TOKEN:?Set it in .env, as docs/deployment.md shows}
+      # Never for a worker, whose sandboxes open untrusted files.
+      WEIGHBRIDGE_SIGNING_KEY:
     ports:
       - ${WEIGHBRIDGE_PUBLISH:-127.0.0.1:8470}:8470
     healthcheck:

@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ from cli.compare import compare_models
 from cli.main import describe_unexpected
 from cli.options import NoVerdict
 from cli.output import Outcome, file_formats, write_files
+from cli.pull import FOLDER, pull_model
 from cli.sources.locations import LOCATION, Location
 from cli.upload import fetch_outcome, judge_unseen, submit, wait_for_verdict
 from cli.verdict import require_verdict
@@ -153,7 +154,17 @@ def _upload(
     return _answer(outcome, files, audit_id=audit["id"], **names)
 
 
-_CALLS: dict[str, Callable[..., Answer]] = {"check": _check, "diff": _diff, "upload": _upload}
+def _pull(reference: str, folder: str, timeout: float, url: str | None) -> Answer:
+    from cli.client import Server
+
+    # No model is opened, and a download takes as long as it takes.
+    _limit_time(0)
+    timeout = options.TIMEOUT.convert(timeout, None, None)
+    with Server(url or os.environ.get("WEIGHBRIDGE_URL"), timeout) as server:
+        return {"result": asdict(pull_model(server, reference, _path(folder, FOLDER))), "warnings": []}
+
+
+_CALLS: dict[str, Callable[..., Answer]] = {"check": _check, "diff": _diff, "upload": _upload, "pull": _pull}
 
 
 def _read_limits() -> ResourceLimits:

@@ -6,6 +6,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Self
 
 import click
@@ -32,13 +33,31 @@ class Refused(NoVerdict):
         self.status = status
 
 
-def _reason(response: httpx.Response) -> str:
+def reason_of(response: httpx.Response) -> str:
     if response.is_redirect:
         return f"It redirects to {response.headers.get('Location')}. Use that address instead."
     try:
         return str(response.json()["detail"])
     except (ValueError, KeyError, TypeError):
         return _STATUS_MESSAGES.get(response.status_code, f"{response.reason_phrase}.")
+
+
+def _between(response: httpx.Response, start: int, end: int) -> Iterator[bytes]:
+    """A proxy may ignore Range, and send the file from its first byte."""
+    position = start if response.status_code == httpx.codes.PARTIAL_CONTENT else 0
+    for chunk in response.iter_raw():
+        if wanted := chunk[max(start - position, 0) : max(end - position, 0)]:
+            yield wanted
+        position += len(chunk)
+        # At the exact end the loop goes on, so that the connection is kept for the next file.
+        if position > end:
+            return
+
+
+@dataclass(slots=True)
+class _Outage:
+    since: float | None = None
+    pause: float = 0.25
 
 
 class Server:
@@ -80,6 +99,34 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
+    def _connection_problem(self, error: Exception) -> str:
+        if reason := certificate_problem(error):
+            raise NoVerdict(
+                f"The certificate of {self._address} is not trusted: {reason}. "
+                "To trust a private certificate authority, set SSL_CERT_FILE to its certificate."
+            ) from None
+        return f"{str(error).rstrip('.') or type(error).__name__}."
+
+    def _status_problem(self, response: httpx.Response) -> str:
+        problem = f"HTTP {response.status_code}: {reason_of(response)}"
+        if response.status_code not in _RETRYABLE_STATUSES:
+            raise Refused(f"{self._address} refused the request. {problem}", response.status_code)
+        return problem
+
+    def _pause(self, outage: _Outage, problem: str) -> None:
+        """Waits until the next attempt, or raises if there is no time left for one."""
+        if outage.since is None:
+            outage.since = time.monotonic()
+            click.echo(printable(f"{self._address}: {problem} Trying again."), err=True)
+        retry_seconds = (
+            self._retry_seconds if self._has_answered else min(self._retry_seconds, _FIRST_CONTACT_SECONDS)
+        )
+        left = outage.since + retry_seconds - time.monotonic()
+        if left <= 0:
+            raise NoVerdict(f"{self._address} could not be reached for {retry_seconds:g} s. {problem}")
+        time.sleep(min(outage.pause * random.uniform(0.5, 1), left))
+        outage.pause = min(outage.pause * 2, _MAX_PAUSE_SECONDS)
+
     def request(
         self,
         method: str,
@@ -90,37 +137,38 @@ class Server:
         **arguments: Any,
     ) -> httpx.Response:
         """The request must be safe to repeat. `body` gives the content; `allow` is an accepted status."""
-        first_failure, pause = None, 0.25
+        outage = _Outage()
         while True:
             try:
                 response = self._http.request(method, route, content=body() if body else None, **arguments)
             except self._errors as error:
-                if reason := certificate_problem(error):
-                    raise NoVerdict(
-                        f"The certificate of {self._address} is not trusted: {reason}. "
-                        "To trust a private certificate authority, set SSL_CERT_FILE to its certificate."
-                    ) from None
-                problem = f"{str(error).rstrip('.') or type(error).__name__}."
+                problem = self._connection_problem(error)
             else:
                 self._has_answered = True
                 if response.is_success or response.status_code == allow:
                     return response
-                problem = f"HTTP {response.status_code}: {_reason(response)}"
-                if response.status_code not in _RETRYABLE_STATUSES:
-                    raise Refused(f"{self._address} refused the request. {problem}", response.status_code)
-            if first_failure is None:
-                first_failure = time.monotonic()
-                click.echo(printable(f"{self._address}: {problem} Trying again."), err=True)
-            retry_seconds = (
-                self._retry_seconds
-                if self._has_answered
-                else min(self._retry_seconds, _FIRST_CONTACT_SECONDS)
-            )
-            left = first_failure + retry_seconds - time.monotonic()
-            if left <= 0:
-                raise NoVerdict(f"{self._address} could not be reached for {retry_seconds:g} s. {problem}")
-            time.sleep(min(pause * random.uniform(0.5, 1), left))
-            pause = min(pause * 2, _MAX_PAUSE_SECONDS)
+                problem = self._status_problem(response)
+            self._pause(outage, problem)
+
+    def download(self, route: str, start: int, size: int) -> Iterator[bytes]:
+        """A file's bytes from `start` to `size`, and never more. After a cut it asks for the rest."""
+        outage = _Outage()
+        while start < size:
+            headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+            try:
+                with self._http.stream("GET", route, headers=headers) as response:
+                    if response.is_success:
+                        for chunk in _between(response, start, size):
+                            yield chunk
+                            start, outage = start + len(chunk), _Outage()
+                        problem = f"The download ended after {start:,} of {size:,} bytes."
+                    else:
+                        response.read()
+                        problem = self._status_problem(response)
+            except self._errors as error:
+                problem = self._connection_problem(error)
+            if start < size:
+                self._pause(outage, problem)
 
     def json(self, method: str, route: str, **arguments: Any) -> Any:
         try:

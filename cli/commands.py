@@ -12,6 +12,8 @@ from weighbridge._launcher import APP
 _LOCAL_COMMANDS = {
     "check": "cli.check:check",
     "upload": "cli.upload:upload",
+    "pull": "cli.pull:pull",
+    "verify": "cli.verify:verify",
     "diff": "cli.compare:diff",
     "eval": "cli.evaluate:evaluate",
     "rules": "cli.rules:rules",

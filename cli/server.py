@@ -62,6 +62,9 @@ def serve(host: str, port: int, demo: bool) -> None:
 )
 def worker(queues: tuple[str, ...]) -> None:
     """Audit uploads and deliver webhooks, in an installation with a broker."""
+    from workers.processes import restart_without_web_secrets
+
+    restart_without_web_secrets()
     with installation() as settings:
         from store.database.schema import prepare
         from workers.context import Context

@@ -6,4 +6,4 @@ INTERRUPTED = 130
 
 
 class ModelFailed(Exception):
-    """The only way to exit with FAILED. The report has been printed."""
+    """The only way to exit with FAILED. The report, or what `verify` found, has been printed."""

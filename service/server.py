@@ -13,10 +13,12 @@ from urllib.parse import urlsplit
 from flask import Flask
 from gunicorn.app.base import BaseApplication  # type: ignore[import-untyped]
 
+from audit.signatures.keys import PrivateKey
 from service import connections
 from service.app import MAX_WAITING, create_app
 from service.demo import prepare_demo
 from service.greeting import greeting
+from service.signing_key import NoKey, open_signing_key, use_signing_key
 from service.transfers import MAX_TRANSFERS, limit_transfers, release_slots
 from store.access import tokens
 from store.blobs import open_blobs
@@ -48,6 +50,7 @@ def serve(settings: Settings, host: str, port: int, *, demo: bool) -> None:
     with closing(Database(settings)) as database:
         schema.prepare(database, settings)
         with database.write() as session:
+            signing_key = open_signing_key(session, settings)
             announce_url(session, url)
             configured = settings.admin_token.get_secret_value().strip() if settings.admin_token else None
             admin_token = tokens.ensure_admin_token(session, configured or None)
@@ -55,15 +58,21 @@ def serve(settings: Settings, host: str, port: int, *, demo: bool) -> None:
             startup_token = tokens.create_startup_token(session) if settings.embedded else None
     if admin_token:
         print(f"\nAdmin token, shown only this once:\n  {admin_token}", flush=True)
-    _Server(settings, listener.detach(), url, startup_token, demo).run()
+    _Server(settings, listener.detach(), url, startup_token, signing_key, demo).run()
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
     def __init__(
-        self, settings: Settings, listener: int, url: str, startup_token: str | None, demo: bool
+        self,
+        settings: Settings,
+        listener: int,
+        url: str,
+        startup_token: str | None,
+        signing_key: PrivateKey | NoKey,
+        demo: bool,
     ) -> None:
         self._settings, self._listener, self._url = settings, listener, url
-        self._startup_token, self._demo = startup_token, demo
+        self._startup_token, self._signing_key, self._demo = startup_token, signing_key, demo
         self.client_seconds, self.root_path = settings.client_seconds, urlsplit(url).path
         # These belong to the process that gunicorn forks.
         self._process: Any = None
@@ -99,6 +108,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
             self._worker = Worker(context)
             self._worker.start()
         app = create_app(context, self._url, is_stopping=lambda: not self._process.alive)
+        use_signing_key(app, self._signing_key)
         limit_transfers(app)
         app.wsgi_app = answering_request()(app.wsgi_app)  # type: ignore[method-assign]
         if self._process.age == 1:

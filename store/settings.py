@@ -25,6 +25,8 @@ class Settings(BaseSettings, ResourceLimits):
     blob_url: str | None = None
     public_url: str | None = None
     admin_token: SecretStr | None = None
+    signing_key: SecretStr | None = None
+    """A private key as PEM, or the path of its file. Only `serve` reads it."""
     webhook_allow: Annotated[tuple[Network, ...], NoDecode] = ()
     max_upload_bytes: ByteSize = Field(default=ByteSize(64 * 2**30), gt=0)
     audit_concurrency: int = Field(default=2, gt=0)

@@ -12,7 +12,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from weighbridge._api import check, diff, upload
+    from weighbridge._api import check, diff, pull, upload
     from weighbridge._diffs import (
         ArchitectureChange,
         Change,
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
         Summary,
         TensorEntry,
     )
-    from weighbridge._results import Result, UploadResult
+    from weighbridge._results import PulledFile, PullResult, Result, UploadResult
 else:
     # The command imports this package too, and would start more slowly if it had to build the result types.
     def __getattr__(name: str) -> object:
@@ -91,6 +91,8 @@ __all__ = [
     "PartChange",
     "PolicyUsed",
     "Port",
+    "PullResult",
+    "PulledFile",
     "Report",
     "Result",
     "SettingChange",
@@ -103,5 +105,6 @@ __all__ = [
     "__version__",
     "check",
     "diff",
+    "pull",
     "upload",
 ]

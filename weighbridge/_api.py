@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from weighbridge._child import call
 from weighbridge._diffs import Diff
 from weighbridge._loading import load
-from weighbridge._results import Result, UploadResult
+from weighbridge._results import PullResult, Result, UploadResult
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
@@ -174,3 +174,31 @@ def upload(
         },
     }
     return load(UploadResult, call("upload", arguments, token))
+
+
+def pull(
+    reference: str,
+    folder: StrPath,
+    *,
+    timeout: float = 900,
+    url: str | None = None,
+    token: str | None = None,
+) -> PullResult:
+    """Download the files of a passing audit, and model.sig if it was promoted. Each hash is checked.
+
+    Args:
+        reference: `NAME@REF`, where REF is an alias, a version or `latest`.
+        folder: A new or empty folder, or one that holds an earlier pull of the model. It changes only once
+            all files are whole. A call that was cut continues when it is repeated.
+        timeout: Seconds to wait for a server that went down.
+        url: The server's address. By default, WEIGHBRIDGE_URL.
+        token: A token with the read scope. By default, WEIGHBRIDGE_TOKEN.
+
+    Returns:
+        The audit that `reference` stood for, and its files.
+
+    Raises:
+        Error: The audit did not pass, the folder has other files, or the download failed.
+    """
+    arguments = {"reference": reference, "folder": os.fsdecode(folder), "timeout": float(timeout), "url": url}
+    return load(PullResult, call("pull", arguments, token))

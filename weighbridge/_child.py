@@ -12,6 +12,7 @@ from pathlib import Path
 
 from weighbridge._errors import Error
 from weighbridge._launcher import APP, child_command
+from weighbridge._secrets import without_web_secrets
 
 
 def call(name: str, arguments: Mapping[str, object], token: str | None = None) -> object:
@@ -35,7 +36,7 @@ def call(name: str, arguments: Mapping[str, object], token: str | None = None) -
 
 def _run(request: str, scratch: Path, token: str | None) -> bytes:
     (scratch / "request.json").write_text(request)
-    environment = os.environ | {"TMPDIR": str(scratch), "OPENBLAS_NUM_THREADS": "1"}
+    environment = without_web_secrets(os.environ) | {"TMPDIR": str(scratch), "OPENBLAS_NUM_THREADS": "1"}
     if token is not None:
         environment["WEIGHBRIDGE_TOKEN"] = token
     with (

@@ -1,4 +1,4 @@
-"""What `check` and `upload` return."""
+"""What `check`, `upload` and `pull` return."""
 
 from dataclasses import dataclass, field
 
@@ -49,3 +49,38 @@ class UploadResult(Result):
     version: str | None
     url: str | None
     """The audit's page on the dashboard."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PulledFile:
+    """A file in the folder of a pull."""
+
+    path: str
+    """From the folder, with forward slashes."""
+    bytes: int
+    sha256: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PullResult:
+    """The audit whose files are now in `folder`. `str()` gives `text`."""
+
+    model: str
+    version: str
+    audit_id: int
+    url: str
+    """The audit's page on the dashboard."""
+    folder: str
+    """An absolute path, with links resolved."""
+    files: tuple[PulledFile, ...]
+    """Without model.sig."""
+    signed: bool
+    """Whether the folder has model.sig. It has not been checked against a key."""
+    downloaded_bytes: int
+    removed: tuple[str, ...]
+    """The paths that only the earlier pull had."""
+    text: str = field(repr=False)
+    """What the command prints."""
+
+    def __str__(self) -> str:
+        return self.text

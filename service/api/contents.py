@@ -18,6 +18,7 @@ from werkzeug.wrappers import Response as BaseResponse
 from werkzeug.wsgi import FileWrapper
 
 from audit.parts import FileRole, file_uses
+from audit.signatures.coverage import audited_paths
 from service.api.schemas import Output, PageOf, PartQuery
 from service.auth import requires
 from service.bodies import CHUNK_BYTES
@@ -69,6 +70,10 @@ class StoredFile(Output):
         "audit has a result.",
     )
     parts: list[str] = Field([], description="In a bundle, the `entry` of each part that uses it.")
+    audited: bool | None = Field(
+        None,
+        description="Whether `pull` gives it and a signature covers it. Null until the audit has a result.",
+    )
 
 
 class FilePage(PageOf[StoredFile]):
@@ -137,9 +142,11 @@ def list_files(audit_id: int) -> FilePage:
         audit = get_audit(session, audit_id)
         items = [StoredFile.model_validate(file) for file in files.files_of(session, audit.id)]
         if audit.analysis_id is not None:
-            uses = file_uses(load_analysis(session, audit.analysis_id, tensors=False))
+            analysis = load_analysis(session, audit.analysis_id, tensors=False)
+            uses, audited = file_uses(analysis), audited_paths(analysis, [item.path for item in items])
             for item in items:
                 item.role, item.parts = uses[item.path]
+                item.audited = item.path in audited
     return FilePage(items=items, next=None)
 
 

@@ -16,10 +16,14 @@ def cookie_key(session: Session) -> str:
     return session.get_one(SharedValue, "cookie_key").value
 
 
+def _set(session: Session, name: str, value: str) -> None:
+    row = insert(session, SharedValue).values(name=name, value=value)
+    session.execute(row.on_conflict_do_update(index_elements=["name"], set_={"value": value}))
+
+
 def announce_url(session: Session, url: str) -> None:
     """Tells workers where the web process is, for the links in webhooks."""
-    announcement = insert(session, SharedValue).values(name="url", value=url)
-    session.execute(announcement.on_conflict_do_update(index_elements=["name"], set_={"value": url}))
+    _set(session, "url", url)
 
 
 def public_url(session: Session, settings: Settings) -> str:
@@ -27,3 +31,13 @@ def public_url(session: Session, settings: Settings) -> str:
         return settings.public_url
     announced = session.get(SharedValue, "url")
     return announced.value if announced else ""
+
+
+def note_signing_key(session: Session, fingerprint: str) -> None:
+    _set(session, "signing_key_fingerprint", fingerprint)
+
+
+def last_signing_key(session: Session) -> str | None:
+    """Its fingerprint. The key itself is never in the database, which workers can read."""
+    noted = session.get(SharedValue, "signing_key_fingerprint")
+    return noted.value if noted else None

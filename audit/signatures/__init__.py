@@ -1,0 +1,1 @@
+"""Signatures in the OpenSSF Model Signing 1.0 format, for the service that signs and the command."""

@@ -1,0 +1,112 @@
+"""What the server says that an audit holds. No path is used before it is checked here."""
+
+import re
+import sys
+from typing import Annotated, Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Meta, Struct
+
+from audit.signatures.coverage import why_incomplete
+from audit.signatures.envelope import unverified_statement
+from audit.signatures.statement import BadSignature, is_ignored
+from cli.client import Server, reason_of
+from cli.options import NoVerdict
+
+_Reply = TypeVar("_Reply")
+_NEVER_STORED = re.compile(r"[\x00-\x1f\\\ud800-\udfff]|^.:/")
+_NOT_ON_WINDOWS = re.compile(
+    r'[<>:"|?*]|[. ]$|^(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|$)', re.IGNORECASE
+)
+
+
+class Audit(Struct):
+    id: int
+    model: str
+    version: str
+    verdict: str | None
+    url: str
+    overturned: bool = False
+    superseded_by_id: int | None = None
+
+
+class File(Struct):
+    path: str
+    bytes: Annotated[int, Meta(ge=0)]
+    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+    role: str | None = None
+    audited: bool | None = True
+
+
+def _checked(reply: Any, kind: type[_Reply]) -> _Reply:
+    try:
+        return msgspec.convert(reply, kind)
+    except msgspec.ValidationError as error:
+        raise NoVerdict(f"The server's reply is not valid: {error}.") from None
+
+
+class _Files(Struct):
+    items: list[File]
+
+
+class _Audits(Struct):
+    items: list[Audit]
+
+
+def path_problem(path: str, platform: str = sys.platform) -> str | None:
+    steps = path.split("/")
+    if _NEVER_STORED.search(path) or {"", ".", ".."}.intersection(steps):
+        return "it is not a plain relative path"
+    if platform == "win32" and any(map(_NOT_ON_WINDOWS.search, steps)):
+        return "Windows does not allow that name"
+    return None
+
+
+def passing_audit(server: Server, name: str, ref: str) -> Audit:
+    route = f"models/{quote(name, safe='')}/versions/{quote(ref, safe='')}"
+    audit = _checked(server.json("GET", route), Audit)
+    if audit.overturned:
+        state = f"passed, but the same files failed when they were run again (audit {audit.superseded_by_id})"
+    elif audit.verdict != "pass":
+        state = "failed its audit" if audit.verdict else "has no verdict"
+    else:
+        return audit
+    raise NoVerdict(f"{name}@{ref} {state}. Only a passing audit can be pulled. See {audit.url}")
+
+
+def audits_with(server: Server, model: str, sha256: str) -> list[int]:
+    """The newest passing audits in which a model's own file has this hash."""
+    wanted = {"model": model, "sha256": sha256, "verdict": "pass", "limit": 200}
+    return [audit.id for audit in _checked(server.json("GET", "audits", params=wanted), _Audits).items]
+
+
+def uploaded_files(server: Server, audit_id: int) -> list[File]:
+    return _checked(server.json("GET", f"audits/{audit_id}/files"), _Files).items
+
+
+def audited_files(server: Server, audit: Audit) -> list[File]:
+    uploaded = uploaded_files(server, audit.id)
+    if needed := [file.path for file in uploaded if not file.audited and file.role != "kept"]:
+        raise NoVerdict(f"{audit.model}@{audit.version} cannot be pulled. {why_incomplete(needed)}")
+    files = [file for file in uploaded if file.audited]
+    for file in files:
+        if problem := path_problem(file.path):
+            raise NoVerdict(f"The server lists the file {file.path!r}, which is refused: {problem}.")
+    if not (files := [file for file in files if not is_ignored(file.path)]):
+        raise NoVerdict(f"The server lists no files for {audit.model}@{audit.version}.")
+    return files
+
+
+def signature_of(server: Server, audit: Audit, files: list[File]) -> bytes | str:
+    """The signature, or the reason why there is none."""
+    reply = server.request("GET", f"audits/{audit.id}/signature", allow=409)
+    if not reply.is_success:
+        return reason_of(reply)
+    try:
+        signed = unverified_statement(reply.content).files
+    except BadSignature as error:
+        raise NoVerdict(f"The server's signature is refused. {error}") from None
+    if signed != {file.path: file.sha256 for file in files}:
+        raise NoVerdict("The server's signature covers other files than it lists for the audit.")
+    return reply.content
