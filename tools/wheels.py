@@ -23,7 +23,7 @@ def numbers(version: str) -> tuple[int, ...]:
 
 
 def published(package: str, oldest: str, python: str = sys.executable) -> list[str]:
-    """The final releases from `oldest` on that have a wheel for this Python, oldest first."""
+    """Final releases from `oldest` on, in order, with a wheel for this Python or a source archive."""
     listing = _pip(python, "index", "versions", package)
     (line,) = re.findall(r"^Available versions: (.*)", listing, re.MULTILINE)
     final = (version for version in line.split(", ") if re.fullmatch(r"[\d.]+", version))
