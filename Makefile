@@ -3,8 +3,8 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11 py
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
-TABLES := architectures coreml-fields keras-names openvino-operators pickle-names tensorflow-operators \
-	tflite-schema torch-operators
+TABLES := architectures coreml-fields coreml-profiles keras-names litert-profiles ncnn-profiles openvino-operators \
+	pickle-names tensorflow-operators tflite-profiles tflite-schema torch-operators
 
 .PHONY: run test lint bench screenshots constraints $(TABLES)
 
@@ -33,8 +33,9 @@ constraints:
 
 # Each generated table is made by its real library, in an environment of its own.
 architectures: LIBRARIES = -r tools/architectures/requirements.txt
-coreml-fields: LIBRARIES = coremltools
+coreml-fields coreml-profiles: LIBRARIES = coremltools
 keras-names: LIBRARIES = tensorflow keras tf-keras
+litert-profiles ncnn-profiles tflite-profiles: LIBRARIES = flatbuffers numpy
 openvino-operators: LIBRARIES = --no-deps openvino
 pickle-names: LIBRARIES = scikit-learn pandas
 tensorflow-operators: LIBRARIES = tensorflow

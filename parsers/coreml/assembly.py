@@ -18,6 +18,7 @@ from parsers.model import Graph, Model, Node, Operator, Result, Runtime, Trait, 
 from parsers.operators.dims import merge
 from parsers.problems import Malformed, Names, Problem, RuleId
 from parsers.quantisation import Quantisation
+from parsers.runtimes import Need
 from parsers.upload import File, Upload
 
 _FIRST_KIND = 200
@@ -54,6 +55,8 @@ class _Assembly:
         self._names, self._prefixes = Names(), Names()
         self.fed: Mapping[str, Type] = {}
         self.has_program = False
+        self.version = 0
+        """The highest specification version. Core ML checks that of each stage too."""
 
     def _vectors(self, node: str, kind: str, params: Record) -> list[Value]:
         """The numbers of a linear model or a scaler."""
@@ -135,6 +138,7 @@ class _Assembly:
     def read(self, model: Record, stage: Stage, sources: Mapping[str, str], depth: int = 0) -> None:
         reading, version = self.reading, model["specificationVersion"]
         kind, params = model.choice(_FIRST_KIND) or ("", model)
+        self.version = max(self.version, version)
         if version > NEWEST_VERSION and not reading.is_newer:
             message = (
                 f"{reading.file.path} has specification version {version:,}, and the newest that "
@@ -211,4 +215,5 @@ def read_model(file: File, upload: Upload) -> Model:
         functions=tuple(reading.functions),
         runtime=Runtime(strict=not assembly.has_program),
         find_quantisation=lambda _: Quantisation(weights, parameters, tuple(reading.activations)),
+        find_needs=lambda: None if error else [Need(("specification", assembly.version))],
     )

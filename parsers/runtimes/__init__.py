@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 
 class Need(NamedTuple):
@@ -44,6 +44,14 @@ class Profile(Protocol):
         """Each release that does not meet the need, with the reason. What is unknown is met."""
 
 
+@runtime_checkable
+class Spelling(Protocol):
+    """A profile whose releases have other names too."""
+
+    def release_for(self, version: str) -> str | None:
+        """The release that a target's version means. None leaves it to the rule for all runtimes."""
+
+
 class TargetRuntime(NamedTuple):
     name: str
     """As a target spells it."""
@@ -58,5 +66,8 @@ class TargetRuntime(NamedTuple):
         return profile
 
 
-_RUNTIMES: tuple[TargetRuntime, ...] = ()
+_RUNTIMES: tuple[TargetRuntime, ...] = (
+    TargetRuntime("ios", "Core ML on iOS", ("coreml",), "coreml:IOS"),
+    TargetRuntime("macos", "Core ML on macOS", ("coreml",), "coreml:MACOS"),
+)
 RUNTIMES = {runtime.name: runtime for runtime in _RUNTIMES}
