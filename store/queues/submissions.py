@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
-from sqlalchemy import or_, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from store.blobs.files import files_of
@@ -15,12 +14,11 @@ from store.database.connection import insert
 from store.database.tables import Audit, AuditFile, Model
 from store.errors import Invalid
 from store.inventory.audits import upload_id
-from store.inventory.baselines import newest_fully_read, was_fully_read
+from store.inventory.baselines import find_baseline
 from store.inventory.models import lock_model
+from store.inventory.references import take_version, update_latest
 from store.queues.jobs import at_once
 from store.results.facets import add_facets
-
-DEFAULT_BRANCHES = ("main", "master")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +51,10 @@ def submit(session: Session, submission: Submission) -> Audit:
     if earlier := _repeated(session, model, submission.idempotency_key, request_hash):
         return earlier
 
-    version = _take_version(model, submission.version)
-    baseline = find_baseline(session, model, version, submission.rerun_of_id)
+    version = take_version(session, model, submission.version, pull_request=submission.pull_request)
+    # A pull request that still has the number of the last release is measured against that release.
+    own_version = None if submission.pull_request else version
+    baseline = find_baseline(session, model, own_version, submission.rerun_of_id)
     sender = visibility.caller(session)
     audit = Audit(
         model=model,
@@ -81,9 +81,7 @@ def submit(session: Session, submission: Submission) -> Audit:
     files = [{"audit_id": audit.id, "path": path, **asdict(file)} for path, file in submission.files.items()]
     session.execute(insert(session, AuditFile), files)
     add_facets(session, audit.id, {"sha256": (file.sha256 for file in submission.files.values())})
-    latest = session.get(Audit, model.latest_audit_id) if model.latest_audit_id else None
-    if latest is None or upload_id(latest) <= upload_id(audit):
-        model.latest_audit_id = audit.id
+    update_latest(session, model, audit)
     model.audit_count += 1
     return audit
 
@@ -105,26 +103,6 @@ def rerun_of(session: Session, audit: Audit) -> Submission:
     )
 
 
-def find_baseline(session: Session, model: Model, version: str, up_to: int | None = None) -> Audit | None:
-    """The pinned audit, else the latest pass of another version on the default branch or on none.
-
-    An audit that read only a part of its model is neither, even if a waiver let it pass or an earlier release
-    let it be pinned.
-
-    `up_to` leaves out later uploads, so that a rerun is not measured against its own future.
-    """
-    pinned = session.get(Audit, model.pinned_audit_id) if model.pinned_audit_id else None
-    if pinned and was_fully_read(session, pinned):
-        return pinned
-    branches = (model.default_branch,) if model.default_branch else DEFAULT_BRANCHES
-    passes = (
-        select(Audit)
-        .filter_by(model_id=model.id, verdict="pass", pull_request=False)
-        .where(Audit.version != version, or_(Audit.branch.is_(None), Audit.branch.in_(branches)))
-    )
-    return newest_fully_read(session, passes, up_to)
-
-
 def _repeated(session: Session, model: Model, key: str | None, request_hash: str) -> Audit | None:
     if key is None:
         return None
@@ -132,12 +110,3 @@ def _repeated(session: Session, model: Model, key: str | None, request_hash: str
     if earlier and earlier.request_hash != request_hash:
         raise Invalid("Idempotency-Key", f"Audit {earlier.id} has this key, with other files or fields.")
     return earlier
-
-
-def _take_version(model: Model, given: str | None) -> str:
-    if given is None:
-        model.last_number += 1
-        return str(model.last_number)
-    if re.fullmatch(r"[0-9]{1,18}", given):
-        model.last_number = max(model.last_number, int(given))
-    return given
