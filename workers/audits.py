@@ -10,6 +10,7 @@ from audit.findings import failed_analysis
 from audit.policy import DEFAULT_POLICY, Policy, parse_policy
 from audit.report import Analysis, FileEntry, Report
 from audit.serialised import SerialisedAnalysis
+from audit.targets import parse_targets
 from parsers.problems import RuleId
 from store.blobs.files import files_of
 from store.blobs.integrity import ContentLost
@@ -128,7 +129,7 @@ def _judge(context: Context, audit_id: int, analysis: Analysis) -> Report:
         analysis = with_history(session, audit, analysis)
     return judge_upload(
         analysis,
-        _policy(audit),
+        _policy(audit).with_targets(parse_targets(audit.uploaded_targets or ())),
         baselines=baselines,
         baseline_name=audit.baseline_name if baselines else None,
         waivers=waivers,

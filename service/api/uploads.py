@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 
 from audit.inputs import parse_input_shapes
+from audit.targets import parse_targets
 from parsers.limits import MAX_FILES
 from parsers.phrases import listed
 from service.api.audits import AuditDetail, detail_after_wait
@@ -34,6 +35,7 @@ blueprint = APIBlueprint("uploads", __name__, tag="Audits")
 
 _MAX_KEY_LENGTH = 255
 _MAX_LISTING_BYTES = 2**24
+_REPEATABLE = ("input_shape", "target")
 AuditReply = tuple[AuditDetail, int, dict[str, str]]
 
 
@@ -43,6 +45,9 @@ class UploadFields(Input):
     entry: str | None = Field(None, description="The path of the model's main file, if there are several.")
     input_shape: list[Annotated[str, Field(max_length=1024)]] = Field([], description="`NAME=1,3,224,224`")
     policy: str | None = Field(None, description="TOML. It applies only if the model has no stored policy.")
+    target: list[Annotated[str, Field(max_length=100)]] = Field(
+        [], description="Such as `onnxruntime@1.17`. They add to the targets of the policy that applies."
+    )
     commit: Label | None = None
     branch: Label | None = None
     ci_url: str | None = Field(None, pattern=r"^https?://[^\s\x00-\x1f]+$", max_length=2000)
@@ -148,8 +153,7 @@ def _as_form(sent: Mapping[str, object]) -> dict[str, object]:
     given = {name: value for name, value in sent.items() if value not in ("", None)}
     if type(given.get("version")) is int:
         given["version"] = str(given["version"])
-    if isinstance(given.get("input_shape"), str):
-        given["input_shape"] = [given["input_shape"]]
+    given |= {name: [given[name]] for name in _REPEATABLE if isinstance(given.get(name), str)}
     if isinstance(listing := given.get("files"), list) and len(listing) > MAX_FILES:
         raise RequestEntityTooLarge(TOO_MANY_FILES)
     return given
@@ -181,13 +185,18 @@ def to_submission(fields: UploadFields, contents: Mapping[str, Content], key: st
         input_shapes = parse_input_shapes(fields.input_shape)
     except ValueError as error:
         raise Invalid("input_shape", str(error)) from None
+    try:
+        targets = tuple(map(str, parse_targets(fields.target)))
+    except ValueError as error:
+        raise Invalid("target", str(error)) from None
     return Submission(
-        **fields.model_dump(exclude={"entry", "input_shape", "policy", "files"}),
+        **fields.model_dump(exclude={"entry", "input_shape", "target", "policy", "files"}),
         policy=None if fields.policy is None else policy_text(fields.policy),
         files=contents,
         # Only the sandbox can tell whether an archive holds it.
         entry=None if fields.entry is None else upload_path(fields.entry, "entry"),
         input_shapes=input_shapes,
+        targets=targets,
         idempotency_key=key,
     )
 
@@ -213,7 +222,7 @@ def _form_fields(sent: Mapping[str, list[bytes]]) -> UploadFields:
     fields: dict[str, object] = {}
     for name, values in sent.items():
         texts = [_decode(name, value) for value in values if value]
-        if name == "input_shape":
+        if name in _REPEATABLE:
             fields[name] = texts
         elif len(texts) > 1:
             raise Invalid(name, "This was sent more than once.")

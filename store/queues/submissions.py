@@ -36,6 +36,7 @@ class Submission:
     entry: str | None = None
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     policy: str | None = None
+    targets: tuple[str, ...] = ()
     commit: str | None = None
     branch: str | None = None
     ci_url: str | None = None
@@ -47,7 +48,9 @@ class Submission:
 def submit(session: Session, submission: Submission) -> Audit:
     """The new audit, or the earlier one with the same idempotency key. Notify the queue after the commit."""
     model = lock_model(session, submission.model)
-    request_hash = hashlib.sha256(json.dumps(asdict(submission), sort_keys=True).encode()).hexdigest()
+    # A request that names no target has the hash that it had before there were any.
+    request = {name: value for name, value in asdict(submission).items() if name != "targets" or value}
+    request_hash = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
     if earlier := _repeated(session, model, submission.idempotency_key, request_hash):
         return earlier
 
@@ -62,6 +65,7 @@ def submit(session: Session, submission: Submission) -> Audit:
         entry=submission.entry,
         input_shapes={name: list(shape) for name, shape in submission.input_shapes.items()},
         uploaded_policy=submission.policy,
+        uploaded_targets=list(submission.targets) or None,
         commit=submission.commit,
         branch=submission.branch,
         ci_url=submission.ci_url,
@@ -95,6 +99,7 @@ def rerun_of(session: Session, audit: Audit) -> Submission:
         entry=audit.entry,
         input_shapes={name: tuple(shape) for name, shape in audit.input_shapes.items()},
         policy=audit.uploaded_policy,
+        targets=tuple(audit.uploaded_targets or ()),
         commit=audit.commit,
         branch=audit.branch,
         ci_url=audit.ci_url,
