@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 from apiflask import APIBlueprint
 from flask import request, url_for
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 
 from audit.inputs import parse_input_shapes
+from audit.repositories import web_address
 from audit.targets import parse_targets
 from parsers.limits import MAX_FILES
 from parsers.phrases import listed
@@ -51,6 +52,9 @@ class UploadFields(Input):
     commit: Label | None = None
     branch: Label | None = None
     ci_url: str | None = Field(None, pattern=r"^https?://[^\s\x00-\x1f]+$", max_length=2000)
+    repository_url: Annotated[str | None, AfterValidator(web_address)] = Field(
+        None, max_length=2000, description="Its web address or git remote, for a link to the commit."
+    )
     pull_request: bool = Field(False, description="The audit of a pull request never becomes the baseline.")
 
 

@@ -20,6 +20,11 @@ from store.inventory.references import take_version, update_latest
 from store.queues.jobs import at_once
 from store.results.facets import add_facets
 
+_FIRST_FIELDS = (
+    *("model", "files", "version", "entry", "input_shapes", "policy", "commit", "branch", "ci_url"),
+    *("pull_request", "idempotency_key", "rerun_of_id"),
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Content:
@@ -40,6 +45,7 @@ class Submission:
     commit: str | None = None
     branch: str | None = None
     ci_url: str | None = None
+    repository_url: str | None = None
     pull_request: bool = False
     idempotency_key: str | None = None
     rerun_of_id: int | None = None
@@ -48,9 +54,7 @@ class Submission:
 def submit(session: Session, submission: Submission) -> Audit:
     """The new audit, or the earlier one with the same idempotency key. Notify the queue after the commit."""
     model = lock_model(session, submission.model)
-    # A request that names no target has the hash that it had before there were any.
-    request = {name: value for name, value in asdict(submission).items() if name != "targets" or value}
-    request_hash = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
+    request_hash = _request_hash(submission)
     if earlier := _repeated(session, model, submission.idempotency_key, request_hash):
         return earlier
 
@@ -69,6 +73,7 @@ def submit(session: Session, submission: Submission) -> Audit:
         commit=submission.commit,
         branch=submission.branch,
         ci_url=submission.ci_url,
+        repository_url=submission.repository_url,
         pull_request=submission.pull_request,
         file_bytes=sum(content.bytes for content in submission.files.values()),
         idempotency_key=submission.idempotency_key,
@@ -103,9 +108,16 @@ def rerun_of(session: Session, audit: Audit) -> Submission:
         commit=audit.commit,
         branch=audit.branch,
         ci_url=audit.ci_url,
+        repository_url=audit.repository_url,
         pull_request=audit.pull_request,
         rerun_of_id=upload_id(audit),
     )
+
+
+def _request_hash(submission: Submission) -> str:
+    """Later fields count only when they are set, so that an upload can be retried across an upgrade."""
+    fields = {name: value for name, value in asdict(submission).items() if value or name in _FIRST_FIELDS}
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
 def _repeated(session: Session, model: Model, key: str | None, request_hash: str) -> Audit | None:
