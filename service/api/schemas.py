@@ -122,6 +122,7 @@ class Audit(Output):
     superseded_by_id: int | None = Field(description="The last rerun after this one that has a verdict.")
     overturned: bool = Field(description="It passed, and the audit `superseded_by_id` failed.")
     policy_source: str | None = Field(description="`default`, `stored` or `uploaded`, once it is judged.")
+    policy_pattern: str | None = Field(description="Set if the stored policy was that of this name pattern.")
     analysis_reused: bool | None = Field(description="Null for a token that is limited to some models.")
     attempts: int
     error: str | None = Field(description="Why the service could not finish the last attempt.")

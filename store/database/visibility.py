@@ -97,6 +97,8 @@ def _conditions(token_id: int, regex: str) -> dict[type[Base], Condition]:
         tables.JudgedFinding: of_audit(tables.JudgedFinding.audit_id),
         tables.TensorRead: of_audit(tables.TensorRead.audit_id),
         tables.Comparison: of_audit(tables.Comparison.before_id) & of_audit(tables.Comparison.after_id),
+        tables.Reaudit: tables.Reaudit.limited_to == regex,
+        tables.ReauditItem: of_audit(tables.ReauditItem.audit_id),
         tables.StoredAnalysis: of_analysis(tables.StoredAnalysis.id),
         tables.Graph: of_analysis(tables.Graph.analysis_id),
         tables.Layout: of_analysis(tables.Layout.analysis_id),

@@ -13,12 +13,14 @@ from store.database.tables.audits import (
     JudgedFinding,
     Model,
     ReleaseRange,
-    Status,
     StoredWaiver,
 )
 from store.database.tables.base import Base
 from store.database.tables.comparisons import Comparison
+from store.database.tables.jobs import Status
 from store.database.tables.metrics import MetricCount
+from store.database.tables.policies import PatternPolicy
+from store.database.tables.reaudits import Reaudit, ReauditItem, ReauditOutcome
 from store.database.tables.webhooks import Delivery, DeliveryAttempt, DeliveryStatus, Event, Webhook
 
 __all__ = [
@@ -46,6 +48,10 @@ __all__ = [
     "MetricCount",
     "Model",
     "Origin",
+    "PatternPolicy",
+    "Reaudit",
+    "ReauditItem",
+    "ReauditOutcome",
     "ReleaseRange",
     "Scope",
     "SharedValue",

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from audit.report import Finding, PolicyUsed, Severity, Verdict
 from audit.repositories import commit_url
 from store.database.tables.base import LASTING_IDS, Base, Id, Now, mention_of, part_of
+from store.database.tables.jobs import Job
 
-Status = Literal["queued", "running", "done", "errored"]
 FacetKind = Literal["rule", "op", "dtype", "sha256", "architecture", "format"]
 
 
@@ -21,6 +21,8 @@ class Model(Base):
     id: Mapped[Id]
     name: Mapped[str] = mapped_column(unique=True)
     policy: Mapped[str | None]
+    policy_by_team: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """A token that is limited to some models set it, so the policy of a pattern comes first."""
     default_branch: Mapped[str | None]
     pinned_audit_id: Mapped[int | None] = mention_of("audits.id", circular=True)
     latest_audit_id: Mapped[int | None] = mention_of("audits.id", circular=True)
@@ -35,7 +37,7 @@ class Model(Base):
     )
 
 
-class Audit(Base):
+class Audit(Job, Base):
     __tablename__ = "audits"
     __table_args__ = (
         UniqueConstraint("model_id", "idempotency_key"),
@@ -56,7 +58,6 @@ class Audit(Base):
     )
 
     # What was asked for.
-    id: Mapped[Id]
     model_id: Mapped[int] = part_of("models.id")
     version: Mapped[str]
     entry: Mapped[str | None]
@@ -78,20 +79,12 @@ class Audit(Base):
     baseline_name: Mapped[str | None]
     created_at: Mapped[Now]
 
-    # The job.
-    status: Mapped[Status]
-    attempts: Mapped[int] = mapped_column(default=0)
-    due_at: Mapped[datetime | None]
-    """When a worker may take it: the end of the lease while it runs, and null once it has ended."""
-    started_at: Mapped[datetime | None]
-    finished_at: Mapped[datetime | None]
-    error: Mapped[str | None]
-
     # The result.
     analysis_id: Mapped[int | None] = mapped_column(ForeignKey("analyses.id"), index=True)
     analysis_reused: Mapped[bool | None]
     verdict: Mapped[Verdict | None]
     policy_source: Mapped[str | None]
+    policy_pattern: Mapped[str | None]
     policy: Mapped[PolicyUsed | None] = mapped_column(JSON(none_as_null=True), deferred=True)
     """The policy that it was judged by, with its text."""
     format: Mapped[str | None]
@@ -187,6 +180,8 @@ class StoredWaiver(Base):
     reason: Mapped[str]
     until: Mapped[date | None]
     created_by: Mapped[str]
+    by_team: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """A token that is limited to some models made it, so it does not apply under the policy of a pattern."""
     created_at: Mapped[Now]
     revoked_at: Mapped[datetime | None]
 
