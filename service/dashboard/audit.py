@@ -14,6 +14,7 @@ from service.dashboard import waiving
 from service.dashboard.bundles import selection_of
 from service.dashboard.bytemap import byte_maps
 from service.dashboard.costs import costs_of
+from service.dashboard.deployment import deployment_of
 from service.dashboard.graphs.scopes import all_scopes
 from service.state import reading
 from store.blobs.files import files_of
@@ -41,6 +42,7 @@ def page(audit_id: int) -> str:
         since = first_seen.of_findings(session, audit, earlier, report["findings"])
         relatives = find_related(session, audit, _RELATIVES)
         files = files_of(session, audit.id)
+        deployment = None if selection.entry else deployment_of(session, audit, files)
     uses = file_uses(report)
     if selection.entry:
         files = [file for file in files if uses[file.path].role != "kept"]
@@ -64,6 +66,7 @@ def page(audit_id: int) -> str:
         relatives=relatives,
         files=sorted(files, key=lambda file: get_args(FileRole).index(uses[file.path].role)),
         uses=uses,
+        deployment=deployment,
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from audit.signatures.keys import new_private_pem
 from tests import servers
 from tests.programs import lacking
 from tests.upgrade.filling import fill
@@ -26,6 +27,7 @@ def _start(service):
     if isinstance(service, servers.Cluster):
         done = service.run("migrate")
         assert done.returncode == 0, done.stderr
+        service.settings["signing_key"] = new_private_pem().decode()
         service.start_worker()
     return service.start_web()
 

@@ -65,12 +65,13 @@ def _pages(service, stored):
     yield from ("/", "/choices", "/login", "/healthz", "/readyz", "/metrics", "/openapi.json")
     yield f"/name-note?name={GUARDED}"
     yield from ("/reference", "/reference/swagger-ui.css", "/static/icon.svg")
-    yield from (f"/settings{page}" for page in ("", "/tokens", "/changes", "/webhooks"))
+    yield from (f"/settings{page}" for page in ("", "/tokens", "/changes", "/webhooks", "/signing-key"))
     yield f"/settings/webhooks/{stored.webhook['id']}"
     for name in sorted({audit["model"] for audit in stored.audits}):
         yield from (f"/models/{name}", f"/models/{name}/policy")
         yield from (f"/api/v1/models/{name}/{part}" for part in ("aliases", "alias-history"))
     yield from (f"/api/v1/models/{GUARDED}/versions/{ref}" for ref in ("1.0", "latest"))
+    yield from ("/api/v1/signing-key", f"/api/v1/audits/{stored.pinned['id']}/signature")
     for index, audit in enumerate(stored.audits):
         yield from _pages_of_audit(service, audit, stored.audits[index - 1])
 
@@ -89,6 +90,8 @@ def test_every_page_and_export_opens_with_the_stored_login(upgraded, tmp_path):
     service, stored = upgraded
     browser, pages = service.client(prefix=""), list(_pages(service, stored))
     browser.cookies.update(stored.cookies)
+    promotion = {"audit_id": stored.pinned["id"]}
+    service.api.put(f"/models/{GUARDED}/aliases/signed", json=promotion).raise_for_status()
     assert _views_left_out([*pages, *(f"/api/v1{route}" for route in stored.answers)], tmp_path) == set()
     for page in pages:
         reply = browser.get(page, follow_redirects=True)
