@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 TABLES := architectures coreml-fields coreml-profiles keras-names litert-profiles ncnn-profiles openvino-operators \
-	pickle-names tensorflow-operators tflite-profiles tflite-schema torch-operators
+	ort-profiles pickle-names tensorflow-operators tflite-profiles tflite-schema torch-operators
 
 .PHONY: run test lint bench screenshots constraints $(TABLES)
 
@@ -37,6 +37,7 @@ coreml-fields coreml-profiles: LIBRARIES = coremltools
 keras-names: LIBRARIES = tensorflow keras tf-keras
 litert-profiles ncnn-profiles tflite-profiles: LIBRARIES = flatbuffers numpy
 openvino-operators: LIBRARIES = --no-deps openvino
+ort-profiles: LIBRARIES = onnx
 pickle-names: LIBRARIES = scikit-learn pandas
 tensorflow-operators: LIBRARIES = tensorflow
 tflite-schema: LIBRARIES = ai-edge-litert

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 from onnx import FunctionProto, ModelProto, OperatorSetIdProto
 
@@ -12,7 +11,7 @@ from parsers.model import Model, Runtime, Tensor
 from parsers.onnx import contrib
 from parsers.onnx.functions import Function, called
 from parsers.onnx.graphs import Builder, Scope
-from parsers.onnx.inference import infer
+from parsers.onnx.needs import Survey
 from parsers.onnx.payloads import Damage, Stripped
 from parsers.onnx.quantisation import find_quantisation
 from parsers.onnx.runtime import runtime_view
@@ -119,6 +118,7 @@ def assemble(format_: str, version: str | None, stripped: Stripped, file: File, 
         message = "The model's training graphs were not checked. The runtime ignores them."
         problems.append(Problem(RuleId.INCOMPLETE, message))
     has_graph = proto.HasField("graph")
+    survey = Survey(graph, forms, builder.sources, functions, not is_onnx) if judge and has_graph else None
     return Model(
         format_,
         (file, *store.companions.files()),
@@ -133,6 +133,7 @@ def assemble(format_: str, version: str | None, stripped: Stripped, file: File, 
         functions=tuple(function.graph for function in functions.values()),
         runtime=Runtime(strict=True),
         runtime_graph=runtime_view(graph) if has_graph and not damage else None,
-        infer=partial(infer, graph, forms, builder.sources, functions) if judge and has_graph else None,
+        infer=survey.infer if survey else None,
+        find_needs=survey.needs if survey and not refusal else None,
         find_quantisation=find_quantisation,
     )

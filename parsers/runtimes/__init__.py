@@ -67,6 +67,7 @@ class TargetRuntime(NamedTuple):
 
 
 _RUNTIMES: tuple[TargetRuntime, ...] = (
+    TargetRuntime("onnxruntime", "ONNX Runtime", ("onnx", "ort"), "ort.profile:PROFILE"),
     TargetRuntime("ios", "Core ML on iOS", ("coreml",), "coreml:IOS"),
     TargetRuntime("macos", "Core ML on macOS", ("coreml",), "coreml:MACOS"),
 )

@@ -105,13 +105,13 @@ def _limits(folder: Path, domains: Iterable[str]) -> tuple[int, dict[str, int]]:
 
 
 def _attribute_values(folder: Path) -> Iterator[str]:
-    """The trials whose outcome differs from that of the nearest trial with fewer settings."""
+    """Each trial of one value, and each of several whose outcome those with fewer do not tell."""
     tried = sorted(trials.attribute_values(), key=lambda trial: len(trial.settings))
     seen: dict[tuple[str, str], list[tuple[dict[str, Any], str]]] = defaultdict(list)
     for trial, (outcome, _) in zip(tried, _outcomes(folder, (each.model for each in tried)), strict=True):
         earlier = seen[trial.domain, trial.op]
         wider = [result for settings, result in earlier if settings.items() <= trial.settings.items()]
-        if wider and wider[0] == "runs" and wider[-1] != outcome:
+        if wider and wider[0] == "runs" and (len(trial.settings) == 1 or wider[-1] != outcome):
             settings = (f"{name}={_value(value)}" for name, value in sorted(trial.settings.items()))
             yield _operator(trial.domain, trial.op, "trial", *settings, outcome)
         earlier.append((trial.settings, outcome))

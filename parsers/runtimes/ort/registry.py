@@ -171,7 +171,7 @@ class Registration:
 
 
 def _facts(domain: str, op: str) -> Sequence[tuple[str, frozenset[str]]]:
-    return () if " " in domain + op else table.facts(f"op {domain or table.STANDARD} {op} ")
+    return () if " " in domain + op else table.TABLE.facts(f"op {domain or table.STANDARD} {op} ")
 
 
 def is_known(domain: str, op: str) -> bool:
@@ -208,3 +208,9 @@ def registrations(domain: str, op: str, opset: int) -> tuple[Registration, ...]:
 def schemas(domain: str, op: str, opset: int) -> list[Schema]:
     """The operator's schema at this opset in each release that has one, oldest first."""
     return [each.schema for each in registrations(domain, op, opset) if each.schema]
+
+
+@lru_cache(maxsize=1024)
+def tried_attributes(domain: str, op: str) -> frozenset[str]:
+    trials = (_trial(fact) for fact, _ in _facts(domain, op) if fact.startswith("trial "))
+    return frozenset(name for trial in trials for name in trial.settings)
