@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnx import FunctionProto, NodeProto, TypeProto, checker, defs, helper, shape_inference
 
@@ -24,15 +24,14 @@ class BodyNode(NamedTuple):
 def function_schema(domain: str, op: str, opset: int) -> defs.OpSchema | None:
     """The operator's schema, if it defines the operator as a function."""
     try:
-        schema = defs.get_schema(op, opset, domain)
+        schema: Any = defs.get_schema(op, opset, domain)
     except (defs.SchemaError, TypeError):
         return None
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 
-def _function(
-    schema: defs.OpSchema, opset: int, call: NodeProto, types: Sequence[TypeProto]
-) -> FunctionProto:
+def _function(schema: Any, opset: int, call: NodeProto, types: Sequence[TypeProto]) -> FunctionProto:
+    """onnx's type stubs lack the methods of a schema that give its body."""
     if versions := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:
         inputs = [type_.SerializeToString() for type_ in types]
         stored = schema.get_context_dependent_function_with_opset_version(
@@ -86,11 +85,9 @@ def expanded(
     known = [each for each in types if each is not None]
     if len(known) < len(types) or schema.domain:
         return []
-    names = (
-        [name and f"{side}{slot}" for slot, name in enumerate(getattr(proto, side))]
-        for side in ("input", "output")
-    )
-    call = helper.make_node(schema.name, *names)
+    call = NodeProto(op_type=schema.name)
+    call.input.extend(name and f"input{slot}" for slot, name in enumerate(proto.input))
+    call.output.extend(name and f"output{slot}" for slot, name in enumerate(proto.output))
     call.attribute.extend(proto.attribute)
     try:
         function = _function(schema, opset, call, known)

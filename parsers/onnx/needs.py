@@ -55,10 +55,10 @@ def _spelt(types: _Types, parameters: Sequence[registry.Parameter]) -> tuple[str
 def _plain_need(domain: str, opset: int, proto: NodeProto, inputs: _Types, outputs: _Types) -> NodeNeed:
     op = text(proto.op_type)
     schemas = registry.schemas(domain, op, opset)
-    parameters = (schemas[-1].inputs, schemas[-1].outputs) if schemas else ((), ())
+    takes, gives = (schemas[-1].inputs, schemas[-1].outputs) if schemas else ((), ())
     names = {text(attribute.name) for attribute in proto.attribute}
     attributes = tuple(sorted(name for name in names if not name.startswith("__")))
-    return NodeNeed(domain, op, opset, *map(_spelt, (inputs, outputs), parameters), attributes)
+    return NodeNeed(domain, op, opset, _spelt(inputs, takes), _spelt(outputs, gives), attributes)
 
 
 def _with_body(need: NodeNeed, proto: NodeProto, inputs: _Types, depth: int = 0) -> NodeNeed:
