@@ -1,105 +1,108 @@
-"""What ONNX Runtime accepts beyond the standard, and the newest versions that it loads."""
+"""The operators that ONNX Runtime adds to the standard, and the newest versions that it loads.
+
+Such an operator stays at version 1 while releases change its inputs, attributes and types. So a node is
+invalid only if no release's schema takes it. Which releases do is a matter for targets.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from onnx import NodeProto
+
+from parsers.model import UNKNOWN, Node, Type
+from parsers.onnx.elements import CODE_OF
+from parsers.onnx.settings import one_of
+from parsers.onnx.signatures import mismatches
+from parsers.onnx.values import runtime_type
+from parsers.runtimes.ort import registry, table
+from parsers.runtimes.ort.registry import Schema
 
 MICROSOFT = "com.microsoft"
 NCHWC = "com.microsoft.nchwc"
 NHWC = "com.ms.internal.nhwc"
 
-RUNTIME = "ONNX Runtime 1.32"
-MAX_IR_VERSION = 14
-MAX_OPSETS = {"": 28, "ai.onnx.ml": 5, MICROSOFT: 1, NCHWC: 1, NHWC: 28}
+_NEWEST = table.releases()[-1]
+RUNTIME = f"ONNX Runtime {_NEWEST.rpartition('.')[0]}"
+MAX_IR_VERSION = table.max_ir_version(_NEWEST)
+MAX_OPSETS = {
+    domain: table.max_opset(domain, _NEWEST) or 1 for domain in ("", "ai.onnx.ml", MICROSOFT, NCHWC, NHWC)
+}
 """Nodes may use these domains without importing them."""
 
-# Experimental operators that the standard dropped in opset 10.
-_DROPPED = "Affine Crop DynamicSlice GRUUnit GivenTensorFill ImageScaler ParametricSoftplus Scale ScaledTanh"
-# These are in the default domain in every opset, or until the standard takes them over.
-_DEFAULT = """
-    DisentangledAttention_TRT EfficientNMS_TRT LayerNormalization MeanVarianceNormalization MemcpyFromHost
-    MemcpyToHost MultilevelCropAndResize_TRT PyramidROIAlign_TRT SimplifiedLayerNormalization
-    ThresholdedRelu
-"""
-_MICROSOFT = """
-    Attention AttnLSTM BeamSearch BiasAdd BiasDropout BiasGelu BiasSoftmax BiasSplitGelu
-    BifurcationDetector BitmaskBiasDropout BitmaskDropout BranchwiseRMSNorm CDist CausalConvWithState
-    ComplexMul ComplexMulConj ConvStateReplay ConvTransposeWithDynamicPads CropAndResize DecoderAttention
-    DecoderMaskedMultiHeadAttention DecoderMaskedSelfAttention DequantizeBFP DequantizeLinear
-    DequantizeWithOrder DynamicQuantizeLSTM DynamicQuantizeMatMul DynamicSparseAttention
-    DynamicTimeWarping EPContext EmbedLayerNormalization EngramGate ExpandDims FastGelu FusedConv
-    FusedGemm FusedMatMul FusedMatMulActivation GatedAdd GatedDeltaNet GatedDeltaNetStateReplay
-    GatedRMSNorm GatedRelativePositionBias GatherBlockQuantized GatherND GatherPacked Gelu GemmFastGelu
-    GemmFloat8 GemmaRotaryEmbedding GreedySearch GridSample GroupNorm GroupQueryAttention
-    HyperConnectionLowRankMix HyperConnectionPostMix HyperConnectionPreMix Inverse Irfft IsAllFinite
-    LinearAttention LinearAttentionGate LongformerAttention MRotaryEmbedding Mamba2Verify
-    MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight MatMulBnb4 MatMulFpQ4 MatMulInteger16
-    MatMulIntegerToFloat MatMulNBits MatMulNBitsMlp MatMulNBitsQLoRA MatMulNBitsQkv MatMulPacked
-    MaxpoolWithMask MoE MoEGroupRouter MoEPacked MulInteger MultiHeadAttention MurmurHash3
-    NGramHashMapping NGramRepeatBlock NhwcConv NhwcFusedConv NhwcMaxPool PackedAttention
-    PackedMultiHeadAttention PackedSparseAttentionIndexer PackedSparseAttentionIndexerMerge Pad
-    PagedAttention QAttention QEmbedLayerNormalization QGemm QLinearAdd QLinearAveragePool QLinearConcat
-    QLinearConv QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearReduceMean QLinearSigmoid
-    QLinearSoftmax QLinearWhere QMoE QOrderedAttention QOrderedGelu QOrderedLayerNormalization
-    QOrderedLongformerAttention QOrderedMatMul QuantizeBFP QuantizeLinear QuantizeWithOrder QuickGelu
-    RMSNormRotary Range ReduceSumInteger RelativePositionBias RemovePadding RestorePadding Rfft
-    RotaryEmbedding RouterGateUpProj SampleOp Sampling ScaledSiLU SkipGroupNorm SkipLayerNormalization
-    SkipSimplifiedLayerNormalization Snpe SparseAttention SparseAttentionIndexer SparsePagedAttention
-    SparseToDenseMatMul SpeculativePrefixCommit SwiGLU Tokenizer TorchEmbedding TransposeMatMul Trilu
-    UnfoldTensor Unique VarlenCausalConvWithState VarlenNGramHashMapping WhisperBeamSearch
-    WordConvEmbedding
-"""
-_NCHWC = "AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool ReorderInput ReorderOutput Upsample"
-_NHWC = """
-    AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool
-    GlobalMaxPool GridSample InstanceNormalization LRN LpPool MaxPool MaxUnpool QLinearAveragePool
-    QLinearConv QLinearConvTranspose Resize SpaceToDepth
-"""
-_SHIPPED = {
-    domain: frozenset(names.split())
-    for domain, names in {"": _DEFAULT, MICROSOFT: _MICROSOFT, NCHWC: _NCHWC, NHWC: _NHWC}.items()
-}
 
-ARGUMENTS = {
-    "Attention": "input weights bias mask_index past attention_bias past_sequence_length",
-    "BiasGelu": "A B",
-    "DequantizeLinear": "x x_scale x_zero_point",
-    "DynamicQuantizeLSTM": "X W R B sequence_lens initial_h initial_c P W_scale W_zero_point R_scale "
-    "R_zero_point",
-    "DynamicQuantizeMatMul": "A B b_scale b_zero_point bias",
-    "EmbedLayerNormalization": "input_ids segment_ids word_embedding position_embedding segment_embedding "
-    "gamma beta mask position_ids",
-    "FastGelu": "X bias",
-    "FusedConv": "X W B Z",
-    "FusedGemm": "A B C",
-    "FusedMatMul": "A B",
-    "GatherBlockQuantized": "data indices scales zero_points",
-    "GroupNorm": "X gamma beta",
-    "GroupQueryAttention": "query key value past_key past_value seqlens_k total_sequence_length cos_cache "
-    "sin_cache position_ids attention_bias head_sink k_scale v_scale q_norm_weight "
-    "k_norm_weight query_seqlens",
-    "LayerNormalization": "X Scale B",
-    "MatMulBnb4": "A B absmax",
-    "MatMulIntegerToFloat": "A B a_scale b_scale a_zero_point b_zero_point bias",
-    "MatMulNBits": "A B scales zero_points g_idx bias",
-    "MultiHeadAttention": "query key value bias key_padding_mask attention_bias past_key past_value "
-    "past_sequence_length cache_indirection",
-    "NhwcConv": "X W B",
-    "QAttention": "input weight bias input_scale weight_scale mask_index input_zero_point "
-    "weight_zero_point past",
-    "QGemm": "A a_scale a_zero_point B b_scale b_zero_point C y_scale y_zero_point",
-    "QLinearAdd": "A A_scale A_zero_point B B_scale B_zero_point C_scale C_zero_point",
-    "QLinearAveragePool": "X x_scale x_zero_point y_scale y_zero_point",
-    "QLinearConv": "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B",
-    "QLinearGlobalAveragePool": "X x_scale x_zero_point y_scale y_zero_point",
-    "QLinearMul": "A A_scale A_zero_point B B_scale B_zero_point C_scale C_zero_point",
-    "QLinearSigmoid": "X X_scale X_zero_point Y_scale Y_zero_point",
-    "QuantizeLinear": "x y_scale y_zero_point",
-    "RotaryEmbedding": "input position_ids cos_cache sin_cache",
-    "SimplifiedLayerNormalization": "X scale",
-    "SkipLayerNormalization": "input skip gamma beta bias",
-    "SkipSimplifiedLayerNormalization": "input skip gamma bias",
-}
-"""The input names of the twins that optimisers and quantisers write."""
+class Fit(NamedTuple):
+    schemas: tuple[Schema, ...] = ()
+    """Those that take the node's slots and attributes, oldest first."""
+    error: str | None = None
+    warning: str | None = None
+    """Both are words that follow the node's name."""
 
 
-def is_shipped(domain: str, op: str, opset: int) -> bool:
-    return op in _SHIPPED.get(domain, ()) or (not domain and opset < 10 and op in _DROPPED.split())
+@lru_cache(maxsize=1024)
+def schemas(domain: str, op: str, opset: int) -> tuple[Schema, ...]:
+    """Oldest first. There are none for an operator that no release has at this opset."""
+    found = registry.schemas(domain, op, min(opset, MAX_OPSETS[domain])) if domain in MAX_OPSETS else ()
+    return tuple({id(schema): schema for schema in found if not schema.deprecated}.values())
+
+
+def fit(proto: NodeProto, op: str, known: Sequence[Schema], typed: bool) -> Fit:
+    found = [list(mismatches(proto, schema, f"{op} in {RUNTIME}", typed)) for schema in known]
+    if fitting := tuple(schema for schema, wrong in zip(known, found, strict=True) if not wrong):
+        return Fit(fitting)
+    # An unknown attribute may be of a later release, which may then have more inputs and outputs too.
+    newer = next((wrong for wrong in found[-1] if wrong.attribute), None)
+    error = next((wrong for wrong in found[-1] if not (newer and wrong.surplus)), None)
+    if newer and not error:
+        return Fit((known[-1],), warning=f"{newer.words}. Only a newer release could load it")
+    return Fit(error=(error or found[-1][0]).words)
+
+
+def _type_error(node: Node, schema: Schema, types: Sequence[str | None]) -> str | None:
+    bound: dict[str, tuple[str, str]] = {}
+    names = filter(None, node.inputs)
+    for name, (parameter, type_) in zip(names, schema.arguments(types, ()), strict=False):
+        if type_ is None:
+            continue
+        if type_ not in (allowed := schema.allowed(parameter)):
+            choices = one_of(sorted(allowed))
+            return f"needs {choices} as its input {parameter.name}, but {name} is {type_}"
+        first, first_type = (
+            (name, type_) if parameter.mixed else bound.setdefault(parameter.type, (name, type_))
+        )
+        if type_ != first_type:
+            return f"needs one type for {first} and {name}, but they are {first_type} and {type_}"
+    return None
+
+
+def _results(node: Node, schema: Schema, inputs: Sequence[Type], types: Sequence[str | None]) -> list[Type]:
+    present = (value for name, value in zip(node.inputs, inputs, strict=True) if name)
+    bound = {
+        parameter.type: Type(value.dtype, items=value.items)
+        for value, (parameter, type_) in zip(present, schema.arguments(types, ()), strict=False)
+        if type_ and not parameter.mixed
+    }
+    results = []
+    for parameter, _ in schema.arguments((), [None] * len(node.outputs)):
+        only, *others = schema.allowed(parameter)
+        fixed = Type(only) if only in CODE_OF and not others else UNKNOWN
+        results.append(fixed if parameter.mixed else bound.get(parameter.type, fixed))
+    return results
+
+
+def carry_types(
+    node: Node, fitting: Sequence[Schema], inputs: Sequence[Type]
+) -> tuple[list[Type], str | None]:
+    """The types of the outputs without their shapes, or else an error that follows the node's name.
+
+    As in the runtime, an output has the type of an input with its type variable, or the one type it allows.
+    """
+    types = [runtime_type(value) if name else "" for name, value in zip(node.inputs, inputs, strict=True)]
+    errors = []
+    for schema in reversed(fitting):
+        if (error := _type_error(node, schema, types)) is None:
+            return _results(node, schema, inputs, types), None
+        errors.append(error)
+    return [], errors[0]

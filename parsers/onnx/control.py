@@ -32,6 +32,14 @@ def _require_ports(node: Node, graph: Graph, inputs: int, outputs: int) -> None:
             raise Call(node).invalid(f"has {count_of(has, noun)} in its {graph.name}, and needs {needs:,}")
 
 
+def _require_declared_types(node: Node, body: Graph, inputs: Sequence[Fact], start: int) -> None:
+    """An optional may be declared as its element, so only tensors are compared."""
+    for name, fact, value in list(zip(node.inputs, inputs, body.inputs, strict=True))[start:]:
+        if not (fact.type.items or value.type.items) and dtypes_differ(fact.type, value.type):
+            declared = f"its {body.name} declares {value.name} as {value.type.dtype}"
+            raise Call(node).conflict(f"is given {name} as {fact.type.dtype}, but {declared}")
+
+
 def _branches(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
     condition = inputs[0].type
     if condition.dtype not in (None, "bool") or product(condition.shape) not in (None, 1):
@@ -91,6 +99,7 @@ def _loop(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
     (body,) = node.graphs
     count = len(inputs) - 2
     _require_ports(node, body, len(inputs), 1 + max(len(node.outputs), count))
+    _require_declared_types(node, body, inputs, 2)
     counters = [Fact(Type("int64", body.inputs[0].type.shape)), Fact(Type("bool", body.inputs[1].type.shape))]
 
     def turn(state: Sequence[Type]) -> list[Type]:
@@ -115,6 +124,9 @@ def _require_lists(node: Node, **counts: int) -> None:
             given = len(Call(node).numbers(name) or ())
             if given and given != min(count, MAX_LISTED):
                 raise Call(node).invalid(f"has {given:,} {name} for {count_of(count, f'scan {side}')}")
+        name = f"scan_{side}_directions"
+        if wrong := set(Call(node).numbers(name) or ()) - {0, 1}:
+            raise Call(node).invalid(f"has {wrong.pop()} among its {name}, and each must be 0 or 1")
 
 
 def _scan(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
@@ -125,6 +137,7 @@ def _scan(node: Node, inputs: Sequence[Fact], walk: Walk) -> Step:
             f"has {len(inputs):,} inputs, and says that it scans {len(inputs) - count:,}"
         )
     _require_ports(node, body, len(inputs), len(node.outputs))
+    _require_declared_types(node, body, inputs, 0)
     _require_lists(node, input=len(inputs) - count, output=len(node.outputs) - count)
     length: Dim = None
     slices = []

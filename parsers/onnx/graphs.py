@@ -238,8 +238,8 @@ class Builder:
                 node = self._with_holdings(node, proto, scope, readers)
             if form.error:
                 self._invalid(node, form.error)
-            elif form.limit:
-                self._invalid(node, form.limit.words, warning=True)
+            elif form.warning:
+                self._invalid(node, form.warning, warning=True)
             self.sources[node] = Source(proto, form)
             nodes.append(node)
         for index, unique in constants:

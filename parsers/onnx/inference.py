@@ -101,11 +101,18 @@ class _Run:
         return [facts.get(value.name, NOTHING) for value in graph.outputs]
 
     def _declared(self, node: Node, name: str, fact: Fact, declared: Type, frame: Frame) -> Fact:
-        """The runtime holds a value to its declared element type, but not to its declared shape."""
+        """The runtime holds a value to its declared element type, but not to its declared shape.
+
+        A Constant becomes an initializer, whose own type counts.
+        """
         if dtypes_differ(fact.type, declared):
             message = (
                 f"{name} is declared {type_text(declared)}, but {node.name} makes it {type_text(fact.type)}."
             )
+            if node.weights:
+                problem = Problem(RuleId.SHAPE_CONFLICT, message, None, None, node.offset, node.name, name)
+                frame.problems.append(replace(problem, graph=frame.graph).as_warning())
+                return fact
             self._report(node, Refusal(RuleId.SHAPE_CONFLICT, message, name, of_types=True), frame)
             return NOTHING
         return fact if fact.type.dtype else Fact(merge(fact.type, _without_shapes(declared)))
@@ -123,20 +130,22 @@ class _Run:
             if form.is_constant:
                 return (caller_constant(proto, frame.arguments),)
             if not form.error and (form.refers or not frame.omitted.isdisjoint(node.inputs)):
-                reported = form.limit
+                reported = form.warning
                 node, proto, form = bound_node(node, proto, frame.forms, frame.arguments, frame.omitted)
                 if form.error:
                     message = f"{node.name} {form.error}."
                     self._report(node, Refusal(RuleId.INVALID_NODE, message, of_types=True), frame)
-                elif form.limit and not reported:
-                    problem = Problem(RuleId.INVALID_NODE, f"{node.name} {form.limit.words}.", node=node.name)
+                elif form.warning and not reported:
+                    problem = Problem(RuleId.INVALID_NODE, f"{node.name} {form.warning}.", node=node.name)
                     frame.problems.append(problem.as_warning())
-        if form.error:
+        if form.error or not (node.inputs or node.outputs):
             return ()
         if form.call:
             return self._call(node, proto, form.call, inputs, frame)
         if node.graphs:
-            return self._control(node, inputs, frame)
+            outputs = self._control(node, inputs, frame)
+            if not form.own_schemas:
+                return outputs
         key = (form, tuple(facts_matter(form, inputs)))
         result = self._steps.get(key)
         if result is None:

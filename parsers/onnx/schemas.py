@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -11,27 +11,23 @@ from onnx import AttributeProto, FunctionProto, NodeProto, defs
 
 from parsers.model import COSTLY, PLAIN, Attribute, Node, Operator, Result, Role, Trait, Type
 from parsers.onnx import contrib, operators
-from parsers.onnx.attributes import attributes_of, held_kinds, kind_of
+from parsers.onnx.attributes import attributes_of, kind_of
 from parsers.onnx.rules.call import OnnxCall, Rule, cost_only
 from parsers.onnx.settings import Limit, check_settings
+from parsers.onnx.signatures import standard_error
 from parsers.onnx.values import text
 from parsers.operators.call import operator
 from parsers.phrases import count_of
+from parsers.runtimes.ort.registry import UNBOUNDED, Schema
 
 FunctionKey = tuple[str, str, str]
 """Domain, name and overload."""
 Costs = dict[tuple[str, int | None], int | None]
 """By a node's name and offset: what an If or a call of a function costs, as the latest inference found it."""
 
-_SINGLE = defs.OpSchema.FormalParameterOption.Single
 _TRAINING_DOMAINS = ("ai.onnx.training", "ai.onnx.preview.training")
-_TAKES_ANY_ATTRIBUTE = ("LayerNormalization",)
-_DEPRECATED_BUT_RUN = ("GroupNormalization",)
 _HOLDERS = (AttributeProto.TENSOR, AttributeProto.TENSORS, AttributeProto.GRAPH, AttributeProto.GRAPHS)
-_UNBOUNDED = 2**31 - 1
-_ATTRIBUTE_KINDS = {
-    getattr(defs.OpSchema.AttrType, name): kind for name, kind in AttributeProto.AttributeType.items() if kind
-}
+_OWN_OPERATOR = "An operator that ONNX Runtime adds to the standard."
 
 
 def domain_of(name: str | bytes) -> str:
@@ -56,10 +52,14 @@ class Form:
     roles: Mapping[int, Role] = field(default_factory=dict)
     schema: defs.OpSchema | None = None
     """Only where the node fits it."""
+    own_schemas: tuple[Schema, ...] = ()
+    """For one of the runtime's own operators, those of its releases' schemas that the node fits."""
     call: FunctionKey | None = None
     error: str | None = None
     """Why the runtime refuses the node, as words that follow its name."""
     limit: Limit | None = None
+    warning: str | None = None
+    """Its limit, or an attribute that only a later release could have, as words that follow its name."""
     holder: bool = False
     """It has tensors or graphs among its attributes."""
     refers: bool = False
@@ -73,7 +73,7 @@ class Form:
 @cache
 def _schema(domain: str, op: str, opset: int) -> defs.OpSchema | None:
     try:
-        return defs.get_schema(op, max(min(opset, _UNBOUNDED), 0), domain)
+        return defs.get_schema(op, max(min(opset, UNBOUNDED), 0), domain)
     except defs.SchemaError:
         return None
 
@@ -81,50 +81,6 @@ def _schema(domain: str, op: str, opset: int) -> defs.OpSchema | None:
 def _summary(doc: str | None) -> str:
     """The first paragraph, on one line."""
     return " ".join(re.split(r"\n\s*\n", (doc or "").strip(), maxsplit=1)[0].split())
-
-
-def _allowed(low: int, high: int, noun: str) -> str:
-    if high >= _UNBOUNDED:
-        return f"at least {count_of(low, noun)}"
-    return count_of(low, noun) if low == high else f"{low} to {count_of(high, noun)}"
-
-
-def _kind_name(kind: int) -> str:
-    return str(AttributeProto.AttributeType.Name(kind)).lower()
-
-
-def _schema_errors(proto: NodeProto, schema: defs.OpSchema, opset: int, typed: bool) -> Iterator[str]:
-    op = f"{schema.name} in opset {opset}"
-    if schema.deprecated and schema.name not in _DEPRECATED_BUT_RUN:
-        yield f"uses {schema.name}, removed in opset {schema.since_version}; the model imports {opset}"
-    for noun, names, formals, low, high in (
-        ("input", proto.input, schema.inputs, schema.min_input, schema.max_input),
-        ("output", proto.output, schema.outputs, schema.min_output, schema.max_output),
-    ):
-        if not low <= len(names) <= high:
-            yield f"has {count_of(len(names), noun)}, but {op} has {_allowed(low, high, noun)}"
-        for name, formal in zip(names, formals, strict=False):
-            if not name and formal.option == _SINGLE:
-                yield f"leaves its {noun} {formal.name} empty, but {op} needs it"
-    formal_attributes, seen = schema.attributes, set()
-    for attribute in proto.attribute:
-        name = text(attribute.name)
-        if name in seen:
-            yield f"has the attribute {name} twice"
-        seen.add(name)
-        if name not in formal_attributes:
-            if not name.startswith("__") and schema.name not in _TAKES_ANY_ATTRIBUTE:
-                yield f"has the attribute {name}, which {op} does not have"
-            continue
-        wanted = _ATTRIBUTE_KINDS[formal_attributes[name].type]
-        if typed and not attribute.type:
-            yield f"gives no type for its attribute {name}"
-        for kind in (kind_of(attribute), *held_kinds(attribute)):
-            if kind != wanted:
-                yield f"has its attribute {name} as {_kind_name(kind)}, but {op} needs {_kind_name(wanted)}"
-    for name, formal_attribute in sorted(formal_attributes.items()):
-        if formal_attribute.required and name not in seen:
-            yield f"is missing the attribute {name}, which {op} needs"
 
 
 def _call_error(proto: NodeProto, function: FunctionProto) -> str | None:
@@ -186,12 +142,12 @@ class Forms:
         return form
 
     def _operator(
-        self, domain: str, op: str, schema: defs.OpSchema | None, rule: Rule | None
+        self, domain: str, op: str, schema: defs.OpSchema | Schema | None, rule: Rule | None
     ) -> tuple[Operator, Operator]:
         """With its checks, and without."""
         if (domain, op) not in self._operators:
-            names = " ".join(i.name for i in schema.inputs) if schema else contrib.ARGUMENTS.get(op, "")
-            doc = _summary(schema.doc) if schema else "An operator that ONNX Runtime adds to the standard."
+            names = " ".join(i.name for i in schema.inputs) if schema else ""
+            doc = _summary(schema.doc) if isinstance(schema, defs.OpSchema) else _OWN_OPERATOR
             category = operators.category(op)
             costly = category in COSTLY or op == "If"
             checked, unchecked = (
@@ -213,8 +169,11 @@ class Forms:
             holder=any(kind_of(attribute) in _HOLDERS for attribute in proto.attribute),
             refers=any(attribute.ref_attr_name for attribute in proto.attribute),
         )
+        # The runtime drops such a node before it looks for its operator.
+        if not proto.input and not proto.output:
+            return form
         key = (domain, op, text(proto.overload))
-        if schema or contrib.is_shipped(domain, op, opset or 0):
+        if schema or contrib.schemas(domain, op, opset or 0):
             form = self._known(form, proto, schema, opset or 0)
         elif function := self.functions.get(key):
             called = operator("other", self._call_cost, OnnxCall, doc="A function of this model.")
@@ -223,22 +182,29 @@ class Forms:
                 form, operator=called, unchecked=called, call=key, error=_call_error(proto, function)
             )
         elif self.judge:
-            traits = Trait.NONE if _schema(domain, op, _UNBOUNDED) else Trait.UNKNOWN
+            traits = Trait.NONE if _schema(domain, op, UNBOUNDED) else Trait.UNKNOWN
             form = replace(form, traits=traits, error=self._unknown_error(op, domain, opset))
         if opset is None:
             importer = "its function" if self.in_function else "the model"
             error = f"uses {op} of the domain {domain or 'ai.onnx'}, which {importer} does not import"
             form = replace(form, error=error)
-        return form if self.judge else replace(form, error=None, limit=None, schema=None)
+        if self.judge:
+            return form
+        return replace(form, error=None, limit=None, warning=None, schema=None, own_schemas=())
 
     def _known(self, form: Form, proto: NodeProto, schema: defs.OpSchema | None, opset: int) -> Form:
         entry = operators.entry(form.domain, form.op, opset)
-        error = next(_schema_errors(proto, schema, opset, self.ir_version > 1), None) if schema else None
-        if schema and not error and not form.refers:
-            error, limit = check_settings(form.op, opset, form.attributes)
-            form = replace(form, limit=limit)
+        own = () if schema else contrib.schemas(form.domain, form.op, opset)
+        if schema:
+            error = standard_error(proto, schema, opset, self.ir_version > 1)
+        else:
+            own_schemas, error, warning = contrib.fit(proto, form.op, own, self.ir_version > 1)
+            form = replace(form, own_schemas=own_schemas, warning=warning)
+        if not error and not form.refers:
+            error, limit = check_settings(form.domain, form.op, opset, form.attributes)
+            form = replace(form, limit=limit, warning=limit.words if limit else form.warning)
         rule = self._call_cost if form.op == "If" else entry.rule
-        checked, unchecked = self._operator(form.domain, form.op, schema, rule)
+        checked, unchecked = self._operator(form.domain, form.op, schema or own[-1], rule)
         trusted = not (error or form.refers or form.op == "If") and self.judge
         form = replace(form, operator=_remembered(checked) if trusted else unchecked)
         traits = Trait.TRAINING if form.domain in _TRAINING_DOMAINS else Trait.NONE
@@ -256,7 +222,7 @@ class Forms:
             return "names no operator"
         if domain not in ("", "ai.onnx.ml"):
             return None
-        if _schema(domain, op, _UNBOUNDED):
+        if _schema(domain, op, UNBOUNDED):
             since = next(version for version in range(1, 1000) if _schema(domain, op, version))
             return f"uses {op}, which was added in opset {since}; the model imports {opset}"
         return f"uses {op}, which is not an operator of {domain or 'ai.onnx'}"

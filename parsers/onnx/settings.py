@@ -1,4 +1,7 @@
-"""Attribute values of standard operators that ONNX Runtime refuses when it makes a node's kernel."""
+"""Attribute values that ONNX Runtime refuses when it makes a node's kernel.
+
+An operator of com.microsoft is named here with that domain, since some share a name with a standard one.
+"""
 
 from __future__ import annotations
 
@@ -19,16 +22,22 @@ _ACTIVATIONS = (
     *("Affine", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "ScaledTanh", "Sigmoid", "Softplus", "Softsign"),
     *("Tanh", "ThresholdedRelu"),
 )
+_OWN = "com.microsoft."
+_OWN_WINDOWS = ("ConvTransposeWithDynamicPads", "FusedConv", "NhwcMaxPool", "QLinearConv")
+_OWN_ATTENTIONS = (
+    *("Attention", "DecoderMaskedMultiHeadAttention", "GroupQueryAttention", "LinearAttention"),
+    *("MultiHeadAttention", "QAttention", "SparseAttention"),
+)
 _FLAG = (0, 1)
+_PADDINGS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
 _INTERPOLATIONS = ("nearest", "linear", "cubic")
 _INTERPOLATIONS_BEFORE_20 = ("bilinear", "nearest", "bicubic")
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "")
 
 # What the runtime takes, which can be more than the standard lists for an opset.
 _CHOICES: dict[str, dict[str, Sequence[str | int]]] = {
-    **{
-        op: {"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")} for op in _CONVOLUTIONS + _POOLS
-    },
+    **{op: {"auto_pad": _PADDINGS} for op in _CONVOLUTIONS + _POOLS},
+    **{_OWN + op: {"auto_pad": _PADDINGS} for op in _OWN_WINDOWS},
     **{
         op: {"direction": ("forward", "reverse", "bidirectional"), "layout": _FLAG}
         for op in _ACTIVATIONS_PER_DIRECTION
@@ -58,7 +67,12 @@ _CHOICES: dict[str, dict[str, Sequence[str | int]]] = {
     "Upsample": {"mode": _INTERPOLATIONS},
 }
 _CHOICES["MaxPool"]["storage_order"] = _FLAG
+_CHOICES[_OWN + "GridSample"] = _CHOICES["GridSample"] | {"mode": _INTERPOLATIONS_BEFORE_20}
+_CHOICES[_OWN + "MatMulBnb4"] = {"quant_type": _FLAG}
+_CHOICES[_OWN + "Pad"] = _CHOICES["Pad"]
 _POSITIVE = {
+    **{_OWN + op: ("num_heads", "kv_num_heads", "q_num_heads") for op in _OWN_ATTENTIONS},
+    _OWN + "NGramRepeatBlock": ("ngram_size",),
     "GRU": ("hidden_size", "clip"),
     "GroupNormalization": ("num_groups",),
     "LRN": ("size",),
@@ -68,6 +82,8 @@ _POSITIVE = {
     "TreeEnsemble": ("n_targets",),
 }
 _NOT_NEGATIVE = {
+    _OWN + "SkipLayerNormalization": ("epsilon",),
+    _OWN + "SkipSimplifiedLayerNormalization": ("epsilon",),
     "RoiAlign": ("sampling_ratio",),
     "RotaryEmbedding": ("num_heads", "rotary_embedding_dim"),
     "TfIdfVectorizer": ("max_skip_count",),
@@ -89,9 +105,9 @@ def _has(name: str, value: object) -> str:
     return f"has the {name} {clipped(repr(value), 40)}"
 
 
-def _one_of(choices: Iterable[str | int]) -> str:
+def one_of(choices: Iterable[str | int]) -> str:
     *others, last = (str(choice) for choice in choices if choice != "")
-    return f"{', '.join(others)} or {last}"
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _choices(op: str, opset: int, s: _Settings) -> Mapping[str, Sequence[str | int]]:
@@ -116,14 +132,14 @@ def _activation_errors(op: str, s: _Settings) -> Iterator[tuple[str, str]]:
     spelt = str if op == "RNN" else str.lower
     for name in names[:needed]:
         if spelt(name) not in map(spelt, _ACTIVATIONS):
-            yield _has("activation", name), _one_of(_ACTIVATIONS)
+            yield _has("activation", name), one_of(_ACTIVATIONS)
 
 
 def _errors(op: str, opset: int, s: _Settings) -> Iterator[tuple[str, str]]:
     """What the node has, and what it needs."""
     for name, choices in _choices(op, opset, s).items():
         if name in s and s[name] not in choices:
-            yield _has(name, s[name]), _one_of(choices)
+            yield _has(name, s[name]), one_of(choices)
     for name in _POSITIVE.get(op, ()):
         if s.get(name, 1) <= 0:
             yield _has(name, s[name]), "one above 0"
@@ -132,6 +148,10 @@ def _errors(op: str, opset: int, s: _Settings) -> Iterator[tuple[str, str]]:
             yield _has(name, s[name]), "one of at least 0"
     if op in _CONVOLUTIONS and s.get("pads") and s.get("auto_pad", "") not in ("NOTSET", ""):
         yield f"{_has('auto_pad', s['auto_pad'])} and also pads", "only one of the two"
+    if op == _OWN + "RotaryEmbedding" and s.get("rotary_embedding_dim", 0) > 0 >= s.get("num_heads", 0):
+        yield "has a rotary_embedding_dim and no num_heads", "both"
+    if op == _OWN + "Attention" and len(sizes := s.get("qkv_hidden_sizes", ())) not in (0, 3):
+        yield f"has {len(sizes):,} qkv_hidden_sizes", "3"
     if op in _ACTIVATIONS_PER_DIRECTION:
         yield from _activation_errors(op, s)
 
@@ -163,15 +183,19 @@ def _limits(op: str, s: _Settings) -> Iterator[tuple[str, str, str]]:
             yield f"sets exclude_outside with {mode}", f"exclude_outside and {mode}", "exclude_outside=0"
 
 
-def check_settings(op: str, opset: int, attributes: Iterable[Attribute]) -> tuple[str | None, Limit | None]:
+def check_settings(
+    domain: str, op: str, opset: int, attributes: Iterable[Attribute]
+) -> tuple[str | None, Limit | None]:
     """For a node that fits its schema: an illegal value, or else a legal one that the runtime refuses.
 
     The first is words that follow the node's name.
     """
     settings = {attribute.name: attribute.value for attribute in attributes}
-    for has, needs in _errors(op, opset, settings):
-        return f"{has}, but {op} in opset {opset} needs {needs}", None
-    for has, briefly, instead in _limits(op, settings):
+    is_standard = not domain or domain.startswith("ai.onnx")
+    key, where = (op, f"in opset {opset}") if is_standard else (f"{domain}.{op}", f"of {domain}")
+    for has, needs in _errors(key, opset, settings):
+        return f"{has}, but {op} {where} needs {needs}", None
+    for has, briefly, instead in _limits(key, settings):
         words = f"{has}, which the standard allows for {op}, but the CPU provider of ONNX Runtime refuses"
         return None, Limit(words, f"{op} with {briefly}", f"Export the node with {instead}.")
     return None, None

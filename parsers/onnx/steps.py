@@ -12,6 +12,7 @@ from onnx import NodeProto, TensorProto, TypeProto, checker, defs, helper, numpy
 
 from parsers.limits import MAX_RANK
 from parsers.model import UNKNOWN, Misfit, Node, Type
+from parsers.onnx import contrib
 from parsers.onnx.attributes import kind_of, single_value
 from parsers.onnx.folding import FOLDED, Fact, fold
 from parsers.onnx.schemas import Form
@@ -164,7 +165,7 @@ def _is_unsafe(call: Call) -> bool:
     return (product(call.operand(_SIZE_LISTS.get(call.node.op)).shape) or 0) > MAX_RANK
 
 
-def step(node: Node, proto: NodeProto, form: Form, inputs: Sequence[Fact], opset: int) -> Step:
+def _step(node: Node, proto: NodeProto, form: Form, inputs: Sequence[Fact], opset: int) -> Step:
     call = Call(node, [fact.type for fact in inputs])
     try:
         own = form.operator.rule(node, call.inputs, ()).outputs if form.operator.rule else ()
@@ -187,3 +188,15 @@ def step(node: Node, proto: NodeProto, form: Form, inputs: Sequence[Fact], opset
         fill = single_value(proto.attribute[0].t) if node.op == "ConstantOfShape" and proto.attribute else 0
         facts[0] = fold(node, inputs, merged[0], fill)
     return Step(tuple(facts))
+
+
+def step(node: Node, proto: NodeProto, form: Form, inputs: Sequence[Fact], opset: int) -> Step:
+    if not form.own_schemas:
+        return _step(node, proto, form, inputs, opset)
+    carried, error = contrib.carry_types(node, form.own_schemas, [fact.type for fact in inputs])
+    if error:
+        message = f"The {node.op} node {node.name} {error}."
+        return Step((), Refusal(RuleId.SHAPE_CONFLICT, message, of_types=True))
+    result = _step(node, proto, form, inputs, opset)
+    pairs = zip_longest(carried, (fact.type for fact in result.outputs), fillvalue=UNKNOWN)
+    return Step(tuple(Fact(merge(*pair)) for pair in pairs), result.error)

@@ -58,6 +58,14 @@ def type_text(type_: Type) -> str:
     return (type_.dtype or "unknown") + ("" if type_.shape is None else f" {shape_text(type_.shape)}")
 
 
+def runtime_type(type_: Type) -> str | None:
+    """As the profiles of ONNX Runtime spell it. None unless every element type in it is known."""
+    if not type_.items:
+        return type_.dtype if type_.dtype in CODE_OF else None
+    items = [runtime_type(item) or "" for item in type_.items]
+    return f"{'seq' if type_.dtype == 'sequence' else type_.dtype}({','.join(items)})" if all(items) else None
+
+
 def dtypes_differ(first: Type, second: Type) -> bool:
     if first.dtype is None or second.dtype is None:
         return False

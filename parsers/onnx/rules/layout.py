@@ -85,6 +85,31 @@ def require_vectors(call: OnnxCall, slots: Iterable[int] = (1,)) -> Result:
     return Result()
 
 
+def split(call: OnnxCall) -> Result:
+    count = len(call.node.outputs)
+    if call.integer("num_outputs", count) != count:
+        raise call.invalid(
+            f"has {count_of(count, 'output')}, and {call.integer('num_outputs')} as num_outputs"
+        )
+    return require_vectors(call)
+
+
+def transpose(call: OnnxCall) -> Result:
+    """Inference takes a permutation of only the first axes."""
+    shape, order = call.shape(), call.numbers("perm")
+    if order and len(order) != len(shape):
+        raise call.conflict(f"has a perm of length {len(order):,} for an input of {shape_text(shape)}")
+    return Result()
+
+
+def space_to_depth(call: OnnxCall) -> Result:
+    """Inference rounds down."""
+    shape, block = call.shape(), call.integer("blocksize", 1)
+    if block > 0 and any((known(size) or 0) % block for size in shape[2:]):
+        raise call.conflict(f"cannot divide an input of {shape_text(shape)} into blocks of {block:,}")
+    return Result()
+
+
 def slice_axes(call: OnnxCall) -> Result:
     """Axes that are not sliced keep their sizes, whatever the bounds of the others."""
     require_vectors(call, range(1, 5))

@@ -10,6 +10,7 @@ from parsers.operators import products
 from parsers.operators.call import macs_per_output, result_of
 from parsers.operators.dims import best_known, differ, plus, product, quotient, times
 from parsers.operators.products import attention_macs, matmul, matrices_macs, transposed
+from parsers.phrases import shape_text
 from parsers.problems import RuleId
 
 
@@ -139,7 +140,9 @@ def projected_attention(call: OnnxCall) -> Result:
     quantised = call.node.op == "QAttention"
     call = call.making(call.operand(2 if quantised else 0).dtype)
     source, weight = call.operand().shape, call.operand(1).shape
-    if not source or len(source) != 3 or not weight or len(weight) != 2:
+    if source is not None and len(source) != 3:
+        raise call.conflict(f"needs an input of rank 3, but {call.label(0)} is {shape_text(source)}")
+    if not source or not weight or len(weight) != 2:
         return result_of(call.like(None))
     values = (call.numbers("qkv_hidden_sizes") or (quotient(weight[1], 3),))[-1]
     keys, queries = _with_past(call, source[1], 8 if quantised else 4), source[:2]

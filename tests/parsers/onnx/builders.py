@@ -6,6 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper, parser
 
 from tests.auditing import audit_folder
+from tools.onnx_trial import made_up_inputs
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -118,11 +119,7 @@ def session(path, level="ORT_DISABLE_ALL", optimised=None):
 def run(path):
     """The outputs for inputs of ones, with 1 for each dynamic size."""
     loaded = session(path)
-    feeds = {}
-    for value in loaded.get_inputs():
-        dtype = value.type.removeprefix("tensor(").removesuffix(")").replace("float", "float32")
-        feeds[value.name] = np.ones([size if isinstance(size, int) else 1 for size in value.shape], dtype)
-    return loaded.run(None, feeds)
+    return loaded.run(None, made_up_inputs(loaded))
 
 
 def runtime_accepts(path):

@@ -42,6 +42,11 @@ def scan(settings, inputs="x"):
     return model(f"y = Scan <num_scan_inputs = {len(inputs.split())}, {settings}, {body}> ({inputs})")
 
 
+def looping(dtype):
+    body = f"(int64 i, bool go, {dtype}[4, 6] v) => (more, next) {{ more = Identity (go) next = Neg (v) }}"
+    return model(f'y = Loop <body = turn {body}> (one, "", x)')
+
+
 def loss(labels):
     return model("y = SoftmaxCrossEntropyLoss (x, t)", inputs=f"float[4, 6] x, int64{labels} t")
 
@@ -80,6 +85,11 @@ RUNS = {
     "Scan over the last axis": scan("scan_input_axes = [-1], scan_output_axes = [1]"),
     "a crop size for each listed axis": crop([1], "<axes = [1]>"),
     "one crop size for all axes": crop([1]),
+    "Scan backwards": scan("scan_input_directions = [1]"),
+    "Split into as many as it has outputs": model("y, z = Split <num_outputs = 2> (x)", 18),
+    "Transpose of all axes": model("y = Transpose <perm = [1, 0]> (x)"),
+    "SpaceToDepth in whole blocks": model("y = SpaceToDepth <blocksize = 2> (a)", a=[1, 1, 2, 4]),
+    "a body that declares the type it is given": looping("float"),
     "loss with a label for each row": loss([4]),
 }
 FAILS = {
@@ -112,6 +122,14 @@ FAILS = {
     "Scan with an input axis too many": scan("scan_input_axes = [0, 0]"),
     "Scan with an output axis too many": scan("scan_output_axes = [0, 0]"),
     "Scan with a direction too many": scan("scan_input_directions = [0, 0]"),
+    "Scan in a direction that is not there": scan("scan_output_directions = [2]"),
+    "Split into more than it has outputs": model("y, z = Split <num_outputs = 4> (x)", 18),
+    "Transpose of too few axes": model("y = Transpose <perm = [1, 0]> (a)", a=[1, 2, 3]),
+    "SpaceToDepth with a remainder": model("y = SpaceToDepth <blocksize = 2> (a)", a=[1, 1, 2, 5]),
+    "a Loop body that declares another type": looping("double"),
+    "a Scan body that declares another type": model(
+        "y = Scan <num_scan_inputs = 1, body = step (int32[6] row) => (out) { out = Abs (row) }> (x)"
+    ),
     "Scan over two lengths": scan("scan_input_axes = [0, 1]", "x, x"),
     "three crop sizes for a matrix": crop([3]),
     "a matrix of crop sizes": crop([2, 1]),

@@ -148,6 +148,8 @@ ACCEPTED = {
         ["graph.dead-node"],
     ),
     "stale annotation": (small("a = Neg (x) y = Relu (a)", "<float[5] a>"), [CONFLICT]),
+    "Constant declared with another type": (small("y = Constant <value = int32[2] {1, 2}> ()"), [CONFLICT]),
+    "node with no inputs and no outputs": (small("y = Neg (x) = Relu () = Bogus ()"), []),
     "contrib operator without an import": (small("y = com.microsoft.Gelu (x)"), []),
     "contrib operator in the default domain": (small("y = SimplifiedLayerNormalization (x, x)"), []),
     "LayerNormalization before opset 17": (small("y = LayerNormalization (x, x, x)", opset=13), []),
