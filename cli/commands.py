@@ -12,6 +12,9 @@ from weighbridge._launcher import APP
 _LOCAL_COMMANDS = {
     "check": "cli.check:check",
     "upload": "cli.upload:upload",
+    "promote": "cli.aliases:promote",
+    "rollback": "cli.aliases:rollback",
+    "alias": "cli.aliases:alias",
     "pull": "cli.pull:pull",
     "verify": "cli.verify:verify",
     "diff": "cli.compare:diff",

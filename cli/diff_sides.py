@@ -17,6 +17,7 @@ from audit.report import GraphView, Report
 from cli.client import Server
 from cli.options import NoVerdict
 from cli.progress import ProgressMeter
+from cli.references import overturn_of, resolve
 
 if TYPE_CHECKING:
     from audit.diff import Diff
@@ -74,14 +75,14 @@ def since_baseline(server: Server, audit: dict[str, Any], timeout: float) -> tup
 
 
 class StoredSide:
-    """The newest finished audit of a model's version."""
+    """The audit that NAME@REF stands for."""
 
-    def __init__(self, server: Server, name: str, version: str) -> None:
-        wanted = {"model": name, "version": version, "status": "done", "limit": 1}
-        if not (audits := server.json("GET", "audits", params=wanted)["items"]):
-            raise NoVerdict(f"The server has no finished audit of {name}@{version}.")
-        self._server, self._title = server, f"{name}@{version}"
-        self._audit: dict[str, Any] = audits[0]
+    def __init__(self, server: Server, name: str, ref: str) -> None:
+        self._server, self._title, self._audit = server, f"{name}@{ref}", resolve(server, name, ref)
+        if self._audit["status"] != "done":
+            raise NoVerdict(f"The server has no finished audit of {self._title}.")
+        if overturn := overturn_of(self._audit):
+            click.echo(printable(f"Warning: {overturn}"), err=True)
         self._route = f"audits/{self._audit['id']}"
 
     def report(self) -> Report:

@@ -19,7 +19,8 @@ from cli.existing import existing_store
 def gc(days: int, dry_run: bool) -> None:
     """Delete the files of old audits, and the data of deleted models. Reports are kept.
 
-    The files of baselines and unfinished audits are kept, and so is anything used in the last day.
+    The files of aliases and their rollbacks, of baselines, of each model's latest pass and of unfinished
+    audits are kept, and so is anything used in the last day.
     Run it with the same settings as the service. The service can keep running.
     """
     with existing_store() as (settings, database):

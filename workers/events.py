@@ -112,6 +112,7 @@ def _data(audit: Audit, base_url: str) -> dict[str, object]:
         "verdict": audit.verdict,
         "url": audit_url(base_url, audit.id),
         "commit": audit.commit,
+        "commit_url": audit.commit_url,
         "branch": audit.branch,
         "ci_url": audit.ci_url,
         "pull_request": audit.pull_request,

@@ -18,6 +18,7 @@ from store.database.tables.aliases import MoveAction
 from store.inventory import aliases
 from store.inventory.models import get_model
 from store.inventory.references import resolve
+from store.inventory.standing import Standing, State, standings_of
 from workers.broker import WEBHOOKS
 from workers.events import announce_promotion
 
@@ -35,17 +36,24 @@ class Alias(Output):
     version: str
     audit: Audit
     rollback_audit_id: int | None = Field(description="Where a rollback would take it.")
+    standing: State = Field(
+        description="`fail` if a rerun overturned the audit. `unchecked` if the policy, a waiver or "
+        "Weighbridge has changed since its files were last judged."
+    )
+    standing_reason: str
     moved_by: str
     moved_at: datetime
 
     @classmethod
-    def of(cls, alias: tables.Alias) -> Self:
+    def of(cls, alias: tables.Alias, standing: Standing) -> Self:
         return cls(
             name=alias.name,
             audit_id=alias.audit_id,
             version=alias.audit.version,
             audit=Audit.of(alias.audit),
             rollback_audit_id=alias.rollback_audit_id,
+            standing=standing.state,
+            standing_reason=standing.reason,
             moved_by=alias.moved_by,
             moved_at=alias.moved_at,
         )
@@ -97,6 +105,13 @@ class Promotion(Input):
     )
 
 
+def _described(session: Session, model: tables.Model) -> dict[str, Alias]:
+    """By name. One that is removed between the two queries is left out."""
+    found = aliases.aliases_of(session, model)
+    standings = {standing.alias: standing for standing in standings_of(session, model)}
+    return {alias.name: Alias.of(alias, standings[alias.name]) for alias in found if alias.name in standings}
+
+
 def _reserve_files(audit: tables.Audit) -> None:
     """From here on gc spares them, for longer than the move takes."""
     with reading() as session:
@@ -110,7 +125,7 @@ def _announced(
 ) -> tuple[Alias, int]:
     """The alias as it is now, and how many endpoints will hear of the move."""
     endpoints = announce_promotion(session, state().url, move) if move else 0
-    return Alias.of(aliases.get_alias(session, model, alias)), endpoints
+    return _described(session, model)[alias], endpoints
 
 
 @blueprint.get("/models/<name>/versions/<path:ref>")
@@ -132,8 +147,7 @@ def get_version(name: str, ref: str) -> AuditDetail:
 def list_aliases(name: str) -> AliasPage:
     """List all of a model's aliases, by name"""
     with reading() as session:
-        found = aliases.aliases_of(session, get_model(session, name))
-        return AliasPage(items=[Alias.of(alias) for alias in found], next=None)
+        return AliasPage(items=list(_described(session, get_model(session, name)).values()), next=None)
 
 
 @blueprint.put("/models/<name>/aliases/<alias>")

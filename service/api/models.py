@@ -7,6 +7,7 @@ from typing import Self
 from apiflask import APIBlueprint
 from pydantic import Field
 
+from audit.report import Verdict
 from service.api.audits import HistoryQuery, search
 from service.api.schemas import Audit, AuditId, AuditPage, Input, Label, Output, PageOf, PageQuery
 from service.auth import requires
@@ -24,7 +25,10 @@ _TITLES = {"default_branch": "the default branch", "pinned_audit_id": "the pinne
 class Model(Output):
     name: str
     audit_count: int
-    latest: Audit | None = Field(description="The audit of the newest upload.")
+    verdict: Verdict | None = Field(description="That of `latest`, but null if that is a pull request.")
+    latest: Audit | None = Field(
+        description="The last run of the newest upload. A pull request only if the model has no other upload."
+    )
     default_branch: str | None = Field(description="Null means `main` or `master`.")
     pinned_audit_id: int | None
     has_policy: bool
@@ -32,10 +36,12 @@ class Model(Output):
 
     @classmethod
     def of(cls, model: tables.Model) -> Self:
+        latest = model.latest_audit
         return cls(
             name=model.name,
             audit_count=model.audit_count,
-            latest=Audit.of(model.latest_audit) if model.latest_audit else None,
+            verdict=latest.verdict if latest and not latest.pull_request else None,
+            latest=Audit.of(latest) if latest else None,
             default_branch=model.default_branch,
             pinned_audit_id=model.pinned_audit_id,
             has_policy=model.policy is not None,

@@ -13,6 +13,7 @@ from store.database import visibility
 from store.database.names import MODEL_NAME_PATTERN, MODEL_NAME_RULE
 from store.errors import Forbidden, NotFound
 from store.inventory import models, search
+from store.inventory.standing import standings_by_model
 from store.inventory.versions import upload_times
 
 blueprint = Blueprint("inventory", __name__)
@@ -35,10 +36,12 @@ def page() -> str:
             rows=listing.rows,
         )
         sizes = {a.id: search.recent_sizes(session, a.model_id, _SPARKLINE_POINTS) for a in audits}
+        aliases = standings_by_model(session, [audit.model_id for audit in audits])
         totals = search.totals(session)
         uploaded = upload_times(session, audits)
     return render_template(
         "inventory.html",
+        aliases=aliases,
         audits=audits,
         count=count,
         sizes=sizes,

@@ -9,6 +9,7 @@ from service.dashboard.listing import requested_id
 from service.state import reading
 from store.database.paging import Window
 from store.inventory import waivers
+from store.inventory.aliases import aliases_of
 from store.inventory.audits import get_audit
 from store.inventory.baselines import pin_refusals
 from store.inventory.models import get_model
@@ -26,12 +27,15 @@ def page(name: str) -> str:
         pinned = get_audit(session, model.pinned_audit_id) if model.pinned_audit_id else None
         shown = [audit for version in versions.items for audit in version.audits]
         refusals = pin_refusals(session, [*shown, pinned] if pinned else shown)
-    # Each upload once, as it was last judged.
-    judged = (next((a for a in version.audits if a.verdict), None) for version in reversed(versions.items))
+        aliases = aliases_of(session, model)
+    # Each release once, as it was last judged.
+    releases = (version for version in reversed(versions.items) if not version.upload.pull_request)
+    judged = (next((a for a in version.audits if a.verdict), None) for version in releases)
     return render_template(
         "model/history.html",
         model=model,
         versions=versions,
+        aliases=aliases,
         pinned=pinned,
         refusals=refusals,
         pin_etag=settings_etag(model, ["pinned_audit_id"]),

@@ -2,22 +2,27 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import select
 
 from store.blobs import files, stage
 from store.database.tables import Model
+from store.errors import Conflict
+from store.inventory.aliases import promote
 from store.inventory.audits import has_ended
+from store.inventory.models import get_model
 from store.queues.submissions import Content, Submission, submit
 from workers.broker import AUDITS
 from workers.context import Context
 
 _PATIENCE_SECONDS = 30
+_PROMOTED = {("signs-server", "1"), ("signs-server", "2"), ("signs-mobile", "1")}
 
 
 def prepare_demo(context: Context) -> list[Path]:
-    """Uploads the samples if the store is empty. Writes out the first, and returns its files."""
+    """Uploads and promotes the samples if the store is empty. Writes out the first, and returns its files."""
     # Building the samples takes libraries that a service has no other use for.
     from service.demo.samples import demo_uploads
 
@@ -27,7 +32,10 @@ def prepare_demo(context: Context) -> list[Path]:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     for model, version, contents in uploads if is_empty else ():
         # One at a time, so that each version has the one before as its baseline.
-        _wait_for(context, _upload(context, model, version, contents), deadline)
+        audit_id = _upload(context, model, version, contents)
+        _wait_for(context, audit_id, deadline)
+        if (model, version) in _PROMOTED:
+            _promote(context, model, audit_id)
     model, _, contents = uploads[0]
     return [
         _write(context.settings.data_dir / "samples" / model / path, data) for path, data in contents.items()
@@ -45,6 +53,12 @@ def _upload(context: Context, model: str, version: str, contents: Mapping[str, b
         audit_id = submit(session, Submission(model, kept, version)).id
     context.broker.notify(AUDITS)
     return audit_id
+
+
+def _promote(context: Context, name: str, audit_id: int) -> None:
+    # On a slow machine the audit may have no verdict yet.
+    with suppress(Conflict), context.database.write() as session:
+        promote(session, get_model(session, name, lock=True), "production", audit_id)
 
 
 def _wait_for(context: Context, audit_id: int, deadline: float) -> None:

@@ -18,7 +18,7 @@ from store.database.connection import Database, insert
 from store.database.tables import Alias, Audit, AuditFile, Blob, Delivery, Model, StoredAnalysis
 from store.errors import Conflict, NotFound
 from store.inventory.aliases import aliases_of
-from store.inventory.baselines import find_baseline
+from store.inventory.baselines import find_baseline, newest_pass
 
 GRACE = timedelta(days=1)
 """Nothing that was touched so lately is dropped: an upload may be about to use it."""
@@ -102,11 +102,12 @@ def _unneeded_blob(time: datetime, keep: timedelta) -> Condition:
 
 
 def _baseline_hashes(session: Session) -> set[str]:
-    """The files of the audits that each model's next version would be compared with."""
+    """The files of the audits that each model's next version would be compared with, and of `@latest`."""
     hashes: set[str] = set()
     for model in session.scalars(select(Model)).all():
-        if baseline := find_baseline(session, model):
-            hashes.update(session.scalars(select(AuditFile.sha256).filter_by(audit_id=baseline.id)))
+        pinned = find_baseline(session, model) if model.pinned_audit_id else None
+        for audit in filter(None, (pinned, newest_pass(session, model))):
+            hashes.update(session.scalars(select(AuditFile.sha256).filter_by(audit_id=audit.id)))
     return hashes
 
 

@@ -90,10 +90,15 @@ def newest(session: Session, query: Select[Audit], up_to: int | None = None) -> 
 
 
 def compared_with(session: Session, audit: Audit) -> Audit | None:
-    """What a diff is against by default: the baseline, else the upload before, else an earlier run."""
+    """What a diff is against by default: the baseline, else the upload before, else an earlier run.
+
+    A release is not compared with a pull request.
+    """
     baseline = session.get(Audit, audit.baseline_id) if audit.baseline_id else None
     earlier = select(Audit).filter_by(model_id=audit.model_id)
     earlier = earlier.where(Audit.id < audit.id, Audit.verdict.is_not(None))
+    if not audit.pull_request:
+        earlier = earlier.filter_by(pull_request=False)
     upload = upload_id(audit)
     return baseline or newest(session, earlier, upload - 1) or newest(session, earlier, upload)
 

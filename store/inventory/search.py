@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Double, any_, case, cast, func, select
+from sqlalchemy import ColumnElement, Double, ScalarSelect, any_, bindparam, case, cast, func, select
 from sqlalchemy.orm import QueryableAttribute, Session
 
-from store.database.tables import Audit, Facet, FacetKind, Model
+from store.database.tables import Alias, Audit, Facet, FacetKind, Model
 from store.inventory.audits import UPLOAD_ID
+from store.inventory.standing import standings
 from store.results.facets import facet_join
 
 FACETS: tuple[FacetKind, ...] = ("rule", "op", "dtype", "architecture")
+# The verdict of a pull request is not its model's.
+_STATE = case((Audit.pull_request, "unreleased"), else_=func.coalesce(Audit.verdict, Audit.status))
 ORDERS: dict[str, ColumnElement[Any] | QueryableAttribute[Any]] = {
     "name": func.lower(Model.name),
-    "verdict": case(
-        {"fail": 3, "errored": 2, "pass": 0}, value=func.coalesce(Audit.verdict, Audit.status), else_=1
-    ),
+    "verdict": case({"fail": 3, "errored": 2, "pass": 0}, value=_STATE, else_=1),
     "format": Audit.format,
     "size": Audit.file_bytes,
     "parameters": Audit.parameters,
@@ -30,7 +31,10 @@ _MAX_CHOICES = 500
 class Search:
     q: str = ""
     verdict: str = ""
-    """`pass`, `fail`, or the status of an audit that has no verdict."""
+    """`pass`, `fail`, the status of an audit that has no verdict, or `unreleased` for only pull requests."""
+    alias: str = ""
+    standing: str = ""
+    """How that alias, or any, stands under today's rules."""
     format: str = ""
     architecture: str = ""
     rule: str = ""
@@ -46,6 +50,10 @@ class Totals:
     audits: int
     bytes: int
     parameters: int
+    aliased: int
+    """Models that have an alias."""
+    overturned: int
+    """Models that have an alias whose audit was overturned."""
 
 
 def search_models(
@@ -56,7 +64,9 @@ def search_models(
     if wanted.q:
         query = query.where(Model.name.icontains(wanted.q, autoescape=True))
     if wanted.verdict:
-        query = query.where(func.coalesce(Audit.verdict, Audit.status) == wanted.verdict)
+        query = query.where(wanted.verdict == _STATE)
+    if wanted.alias or wanted.standing:
+        query = query.where(_with_alias(session, wanted.alias, wanted.standing))
     if wanted.format:
         query = query.where(Audit.format == wanted.format)
     for kind in FACETS:
@@ -75,16 +85,33 @@ def search_models(
 def totals(session: Session) -> Totals:
     # A file may claim any number of parameters, and a sum of integers can overflow.
     sums = (cast(column, Double) for column in (Audit.file_bytes, Audit.parameters))
-    verdicts = (func.count(Audit.id).filter(Audit.verdict == verdict) for verdict in ("fail", "pass"))
+    verdicts = (func.count(Audit.id).filter(verdict == _STATE) for verdict in ("fail", "pass"))
     audits = select(func.sum(Model.audit_count)).scalar_subquery()
     query = select(func.count(Audit.id), *verdicts, audits, *map(func.sum, sums))
     row = session.execute(query.where(_among_latest(session))).one()
-    return Totals(*(int(value or 0) for value in row))
+    aliased = select(func.count(Alias.model_id.distinct()))
+    overturned = select(func.count(Audit.model_id.distinct())).where(
+        Audit.overturned, _among(session, select(Alias.audit_id).scalar_subquery())
+    )
+    return Totals(*(int(value or 0) for value in (*row, session.scalar(aliased), session.scalar(overturned))))
+
+
+def _with_alias(session: Session, name: str, state: str) -> ColumnElement[bool]:
+    named = [Alias.name == name] if name else []
+    if not state:
+        return Model.id.in_(select(Alias.model_id).where(*named))
+    found = standings(session, *named, Audit.overturned == (state == "fail"))
+    ids = {standing.model_id for standing in found if standing.state == state}
+    # There may be more than a statement can have parameters.
+    return Model.id.in_(bindparam(None, sorted(ids), Model.id.type, literal_execute=True))
 
 
 def _among_latest(session: Session) -> ColumnElement[bool]:
+    return _among(session, select(Model.latest_audit_id).scalar_subquery())
+
+
+def _among(session: Session, ids: ScalarSelect[Any]) -> ColumnElement[bool]:
     """For a join or an IN, PostgreSQL reads every audit. An array of ids it looks up in the index."""
-    ids = select(Model.latest_audit_id).scalar_subquery()
     if session.get_bind().dialect.name == "postgresql":
         return Audit.id == any_(func.array(ids))
     return Audit.id.in_(ids)
@@ -94,7 +121,11 @@ def choices(session: Session) -> dict[str, Sequence[str | None]]:
     """For each filter, the values that some model has."""
     formats = select(Audit.format).where(_among_latest(session), Audit.format.is_not(None))
     values = select(Facet.value).join(Model, Model.latest_audit_id == Facet.audit_id).distinct()
-    return {"format": session.scalars(formats.distinct().order_by(Audit.format)).all()} | {
+    names = select(Alias.name).distinct().order_by(Alias.name).limit(_MAX_CHOICES)
+    return {
+        "format": session.scalars(formats.distinct().order_by(Audit.format)).all(),
+        "alias": session.scalars(names).all(),
+    } | {
         kind: session.scalars(
             values.where(Facet.kind == kind).order_by(Facet.value).limit(_MAX_CHOICES)
         ).all()
@@ -103,6 +134,7 @@ def choices(session: Session) -> dict[str, Sequence[str | None]]:
 
 
 def recent_sizes(session: Session, model_id: int, count: int) -> list[int]:
-    """Of the model's last uploads, oldest first."""
-    newest = select(Audit.file_bytes).filter_by(model_id=model_id, rerun_of_id=None).order_by(Audit.id.desc())
+    """Of the model's last uploads that were no pull requests, oldest first."""
+    uploads = select(Audit.file_bytes).filter_by(model_id=model_id, rerun_of_id=None)
+    newest = uploads.where(Audit.pull_request.is_not(True)).order_by(Audit.id.desc())
     return list(session.scalars(newest.limit(count)))[::-1]

@@ -18,23 +18,26 @@ class Version:
     audits: Sequence[Audit]
     """Newest first, so the upload's own is last."""
     bytes_before: int | None
-    """The size of the upload before this one."""
+    """The size of the last upload before this one that was no pull request."""
 
 
 def list_versions(session: Session, model_id: int, window: Window) -> Page[Version]:
     """The newest upload first."""
     query = select(Audit).filter_by(model_id=model_id, rerun_of_id=None)
-    # One more, since the last row is measured against the first of the next page.
-    found = fetch_page(session, query, Audit.id, Window(window.limit + 1, window.after)).items
-    uploads, sizes = found[: window.limit], [*(audit.file_bytes for audit in found[1:]), None]
+    page = fetch_page(session, query, Audit.id, window)
+    uploads, before = page.items, None
+    if page.next:
+        older = query.filter_by(pull_request=False).where(Audit.id < uploads[-1].id)
+        before = session.scalar(older.with_only_columns(Audit.file_bytes).order_by(Audit.id.desc()).limit(1))
     reruns: dict[int, list[Audit]] = {upload.id: [] for upload in uploads}
     for rerun in session.scalars(select(Audit).where(Audit.rerun_of_id.in_(reruns))):
         reruns[upload_id(rerun)].append(rerun)
-    versions = [
-        Version(upload, sorted([upload, *reruns[upload.id]], key=lambda audit: -audit.id), before)
-        for upload, before in zip(uploads, sizes, strict=False)
-    ]
-    return Page(versions, str(uploads[-1].id) if len(found) > window.limit else None)
+    versions = []
+    for upload in reversed(uploads):
+        runs = sorted([upload, *reruns[upload.id]], key=lambda audit: -audit.id)
+        versions.append(Version(upload, runs, before))
+        before = before if upload.pull_request else upload.file_bytes
+    return Page(versions[::-1], page.next)
 
 
 def upload_times(session: Session, audits: Sequence[Audit]) -> dict[int, datetime]:

@@ -73,6 +73,7 @@ def test_old_files_go_and_their_reports_stay(database, blobs):
 def test_baselines_and_unfinished_audits_keep_their_files(database, blobs):
     pinned = upload(database, blobs, b"pinned", model="a")
     upload(database, blobs, b"passed over", model="a")
+    upload(database, blobs, b"latest", model="a")
     upload(database, blobs, b"superseded", model="b")
     upload(database, blobs, b"baseline", model="b", branch="main")
     upload(database, blobs, b"side branch", model="b", branch="try")
@@ -84,7 +85,7 @@ def test_baselines_and_unfinished_audits_keep_their_files(database, blobs):
         session.get(Audit, running.id).status = "running"
     age(database, days=400)
     collect(database, blobs, MONTH, dry_run=False)
-    assert len(kept(blobs, b"pinned", b"baseline", b"running", b"queued")) == 4
+    assert len(kept(blobs, b"pinned", b"latest", b"baseline", b"running", b"queued")) == 5
     assert kept(blobs, b"passed over", b"superseded", b"side branch", b"failed") == []
 
 

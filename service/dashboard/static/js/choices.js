@@ -13,6 +13,7 @@ async function fill() {
   const filled = new DOMParser().parseFromString(await reply.text(), "text/html");
   for (const { name, options } of filled.querySelectorAll("select")) {
     const select = form.elements[name];
+    if (!select) continue;
     const { value } = select;
     select.replaceChildren(select.options[0], ...[...options].slice(1));
     select.value = value;

@@ -1,0 +1,109 @@
+"""How the audit of each alias stands under today's rules.
+
+Nothing is judged here. A pass stands while all that its last run was judged by is as it was.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import lru_cache
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Row, func, select
+from sqlalchemy.orm import Session, aliased
+
+from audit.policy import PolicyError, parse_policy
+from audit.version import ANALYSER
+from store.database.columns import now
+from store.database.tables import Alias, Audit, Model, StoredAnalysis, StoredWaiver
+
+State = Literal["pass", "fail", "unchecked"]
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    model_id: int
+    alias: str
+    audit_id: int
+    version: str
+    upload_id: int
+    last_run_id: int
+    """The last run of the audit's files that has a verdict."""
+    state: State
+    reason: str
+
+
+def standings_of(session: Session, model: Model) -> list[Standing]:
+    return standings(session, Alias.model_id == model.id)
+
+
+def standings_by_model(session: Session, model_ids: Collection[int]) -> dict[int, list[Standing]]:
+    found: dict[int, list[Standing]] = {model_id: [] for model_id in model_ids}
+    for standing in standings(session, Alias.model_id.in_(model_ids)):
+        found[standing.model_id].append(standing)
+    return found
+
+
+def standings(session: Session, *wanted: ColumnElement[bool]) -> list[Standing]:
+    """Of the aliases that meet the conditions, in the order of their names."""
+    last = aliased(Audit)
+    rows = session.execute(
+        select(Alias.name, Alias.audit_id, Audit.version, Audit.overturned, Model, StoredAnalysis.analyser)
+        .add_columns(last.id, last.rerun_of_id, last.policy, last.uploaded_policy)
+        .add_columns(last.waived, last.started_at)
+        .select_from(Alias)
+        .join(Model, Model.id == Alias.model_id)
+        .join(Audit, Audit.id == Alias.audit_id)
+        .join(last, last.id == func.coalesce(Audit.superseded_by_id, Audit.id))
+        .join(StoredAnalysis, StoredAnalysis.id == last.analysis_id)
+        .where(*wanted)
+    ).all()
+    waivers: dict[int, list[StoredWaiver]] = defaultdict(list)
+    if any(row.waived for row in rows):
+        of_models = select(StoredWaiver).where(
+            StoredWaiver.model_id.in_(select(Alias.model_id).where(*wanted))
+        )
+        for waiver in session.scalars(of_models):
+            waivers[waiver.model_id].append(waiver)
+    found = []
+    for row in sorted(rows, key=lambda row: row.name):
+        model = row.Model
+        policy = row.uploaded_policy if model.policy is None else model.policy
+        state, reason = _state_of(row, policy, waivers[model.id])
+        upload = row.rerun_of_id or row.id
+        found.append(Standing(model.id, row.name, row.audit_id, row.version, upload, row.id, state, reason))
+    return found
+
+
+def _state_of(
+    run: Row[*tuple[Any, ...]], policy: str | None, waivers: Sequence[StoredWaiver]
+) -> tuple[State, str]:
+    if run.overturned:
+        return "fail", f"Version {run.version} failed when it was run again, in audit {run.id}."
+    if policy != run.policy["text"]:
+        change = "The policy has changed"
+    elif run.waived and _has_lost_waiver(run.started_at, policy, waivers):
+        change = "A waiver has ended"
+    elif run.analyser != ANALYSER:
+        change = "Weighbridge's rules have changed"
+    else:
+        return "pass", f"Version {run.version} passes today's rules."
+    return "unchecked", f"{change} since version {run.version} was last judged."
+
+
+def _has_lost_waiver(judged_at: datetime, policy: str | None, waivers: Sequence[StoredWaiver]) -> bool:
+    if any(waiver.revoked_at and waiver.revoked_at >= judged_at for waiver in waivers):
+        return True
+    last_days = (*_last_days(policy), *(waiver.until for waiver in waivers if not waiver.revoked_at))
+    return any(day and judged_at.date() <= day < now().date() for day in last_days)
+
+
+@lru_cache(64)
+def _last_days(policy: str | None) -> tuple[date | None, ...]:
+    """Of the policy's own waivers."""
+    try:
+        return tuple(waiver.until for waiver in parse_policy(policy or "", "").waivers)
+    except PolicyError:
+        # An earlier release may have accepted it. Its audits are unchecked in any case.
+        return ()
