@@ -14,7 +14,7 @@ from types import MappingProxyType
 from typing import Any, TypeVar, cast
 
 import parsers
-from audit import causes, views
+from audit import causes, runs_on, views
 from audit.findings import SEVERITIES, finding
 from audit.flow import trace
 from audit.needs import need_entries
@@ -34,6 +34,7 @@ from parsers.formats import FORMATS, METADATA_LIMITS
 from parsers.model import InputShapes, Model
 from parsers.phrases import clipped
 from parsers.problems import Problem, RuleId
+from parsers.runtimes import RUNTIMES
 from parsers.upload import Upload
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
@@ -98,6 +99,7 @@ def _analyse(
         graph=None,
         runtime_graph=None,
     )
+    analysis["runs_on"] = runs_on.of_model(analysis)
     if graphs and model.graph:
         analysis["graph"] = views.graph_view(model.graph, model, shapes)
         if model.runtime_graph:
@@ -199,6 +201,8 @@ def warm_up() -> None:
     """Import every parser now, for a process that forks one child per audit."""
     for module in pkgutil.walk_packages(parsers.__path__, "parsers."):
         importlib.import_module(module.name)
+    for runtime in RUNTIMES.values():
+        runtime.profile().releases()
     importlib.import_module("encodings.utf_8_sig")
     # onnx registers all of its schemas at the first look-up.
     importlib.import_module("onnx.defs").has("Relu")

@@ -14,6 +14,7 @@ from audit.judgement import is_failing, judge
 from audit.parts import is_bundle, pair, split
 from audit.policy import DEFAULT_POLICY, Policy
 from audit.report import Analysis, Description, Finding, Part, Report, Verdict
+from audit.runs_on import as_judged
 from audit.waivers import Waiver
 from parsers.phrases import listed
 from parsers.problems import RuleId
@@ -114,10 +115,17 @@ def _verdict(findings: Iterable[Finding], fail_on: str) -> Verdict:
     return "fail" if any(is_failing(found, fail_on) for found in findings) else "pass"
 
 
-def judged_parts(parts: Sequence[Part], findings: Iterable[Finding], fail_on: str) -> list[Part]:
+def judged_parts(parts: Sequence[Part], findings: Sequence[Finding], fail_on: str) -> list[Part]:
     """The parts of an analysis, with the verdicts that a report's findings give them."""
     failed = {entry for found in findings if is_failing(found, fail_on) for entry in found["parts"]}
-    return [{**part, "verdict": "fail" if part["entry"] in failed else "pass"} for part in parts]
+    return [
+        {
+            **part,
+            "verdict": "fail" if part["entry"] in failed else "pass",
+            "runs_on": as_judged(part.get("runs_on"), (f for f in findings if part["entry"] in f["parts"])),
+        }
+        for part in parts
+    ]
 
 
 def judge_upload(
@@ -150,7 +158,8 @@ def judge_upload(
         findings = [*_merged(reports), *(cast(Finding, {**found, "parts": []}) for found in findings)]
         whole = {key: value for key, value in analysis.items() if key in Report.__annotations__}
         parts = judged_parts(analysis["parts"], findings, policy.fail_on)
-        report = cast(Report, {**report, **whole, "parts": parts})
+        runs_on = as_judged(analysis.get("runs_on"), findings)
+        report = cast(Report, {**report, **whole, "parts": parts, "runs_on": runs_on})
     else:
         findings = [*report["findings"], *findings]
     findings.sort(key=lambda found: (found["waived"], SEVERITIES.index(found["severity"])))

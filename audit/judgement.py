@@ -12,6 +12,7 @@ from audit.policy import DEFAULT_POLICY, Policy
 from audit.report import SCHEMA_VERSION, Analysis, Description, Finding, PolicyUsed, Report, Severity
 from audit.rules import policy as policy_rules
 from audit.rules import targets as target_rules
+from audit.runs_on import as_judged
 from audit.unlisted import unlisted
 from audit.waivers import Waiver, Waivers
 from parsers.problems import RuleId
@@ -89,8 +90,14 @@ def judge(
         architecture=analysis.get("architecture"),
         settings=analysis.get("settings", {}),
         chat_templates=analysis.get("chat_templates", {}),
+        runs_on=as_judged(analysis.get("runs_on"), findings),
         analyser=analysis["analyser"],
-        policy=PolicyUsed(source=policy.source, text=policy.text, fail_on=policy.fail_on),
+        policy=PolicyUsed(
+            source=policy.source,
+            text=policy.text,
+            fail_on=policy.fail_on,
+            targets=list(dict.fromkeys(map(str, policy.targets))),
+        ),
         baseline=baseline_name,
         tensors=analysis["tensors"],
     )

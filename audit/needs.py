@@ -8,6 +8,9 @@ from audit.places import Places
 from audit.report import NeedEntry
 from parsers.model import Model
 
+MAX_NEEDS = 20_000
+"""Targets are judged outside the sandbox. Real models have at most some hundred different needs."""
+
 
 def need_entries(model: Model, places: Places) -> list[NeedEntry] | None:
     """None where the format has no profiles, or too little of the model was read to tell."""
@@ -18,6 +21,8 @@ def need_entries(model: Model, places: Places) -> list[NeedEntry] | None:
     for need in needs:
         if need.facts in entries:
             entries[need.facts]["nodes"] += need.node is not None
+        elif len(entries) == MAX_NEEDS:
+            return None
         else:
             entries[need.facts] = NeedEntry(
                 facts=_as_list(need.facts),
@@ -30,7 +35,3 @@ def need_entries(model: Model, places: Places) -> list[NeedEntry] | None:
 
 def _as_list(facts: tuple[Any, ...]) -> list[Any]:
     return [_as_list(fact) if isinstance(fact, tuple) else fact for fact in facts]
-
-
-def as_facts(stored: list[Any]) -> tuple[Any, ...]:
-    return tuple(as_facts(fact) if isinstance(fact, list) else fact for fact in stored)

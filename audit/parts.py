@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 
+from audit import runs_on
 from audit.findings import empty_summary
 from audit.report import BUNDLE, Analysis, Description, FileEntry, Part, Summary
 from parsers.limits import MAX_SIZE
@@ -60,6 +61,7 @@ def join(analyses: Iterable[Analysis]) -> Analysis:
         tensors=[tensor for model in models for tensor in model["tensors"]],
         findings=[finding for model in models for finding in model["findings"]],
         unlisted=[batch for model in models for batch in model["unlisted"]],
+        runs_on=runs_on.of_bundle(models),
         part_needs={model["entry"] or "": model.get("needs") for model in models},
         analyser=models[0]["analyser"],
         graph=None,
@@ -79,6 +81,7 @@ def _part(model: Analysis) -> Part:
         chat_templates=model.get("chat_templates", {}),
         files=model["files"],
         summary=model["summary"],
+        runs_on=model.get("runs_on"),
     )
 
 

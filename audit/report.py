@@ -175,6 +175,32 @@ class ArchitectureEntry(TypedDict):
     """Why they were not."""
 
 
+class ReleaseRange(TypedDict):
+    """Consecutive known releases that treat the model alike."""
+
+    first: str
+    last: str
+    loads: bool
+    reasons: list[str]
+    """What they lack, such as `IR version 10`. At most five."""
+
+
+class RunsOn(TypedDict):
+    """The releases of one runtime that load a model."""
+
+    runtime: str
+    """As a target spells it."""
+    oldest: str | None
+    """Null if no known release loads the model."""
+    newest: str | None
+    reason: str | None
+    """What keeps out the release before `oldest`. Null if none is known: older ones may load it too."""
+    ranges: list[ReleaseRange]
+    """All known releases, oldest first. There may be gaps between `oldest` and `newest`."""
+    text: str
+    """As in `onnxruntime 1.18 to 1.32; IR version 10 sets the bound`."""
+
+
 class Part(TypedDict):
     """One model of a bundle. Its findings and tensors are among the bundle's."""
 
@@ -190,6 +216,7 @@ class Part(TypedDict):
     chat_templates: dict[str, str]
     files: list[FileEntry]
     summary: Summary
+    runs_on: NotRequired[list[RunsOn] | None]
 
 
 class Description(TypedDict):
@@ -210,6 +237,8 @@ class Description(TypedDict):
     """For each config file, by path, its values as text under dotted keys."""
     chat_templates: NotRequired[dict[str, str]]
     """The SHA-256 of each chat template, by name."""
+    runs_on: NotRequired[list[RunsOn] | None]
+    """For each runtime that reads the format. Null if the model is broken, or its needs are not known."""
     parts: NotRequired[list[Part]]
     """Only if `format` is `bundle`."""
 
@@ -257,6 +286,8 @@ class PolicyUsed(TypedDict):
     """`default`, `stored`, `uploaded`, or the path of a policy file."""
     text: str | None
     fail_on: str
+    targets: NotRequired[list[str]]
+    """Those of the policy, and those that the command or the upload added."""
     pattern: NotRequired[str | None]
     """Set if the stored policy is that of this name pattern, and not the model's own."""
     ignored: NotRequired[list[str]]
@@ -276,6 +307,10 @@ def model_bytes(model: Description | Part) -> int:
     """The size of the files that hold the graph and the weights, unpacked."""
     archives = {file["archive"] for file in model["files"]}
     return sum(f["bytes"] for f in model["files"] if f["path"] not in archives and not f.get("auxiliary"))
+
+
+def model_hashes(model: Description) -> list[str]:
+    return sorted(file["sha256"] for file in model["files"] if not file.get("auxiliary"))
 
 
 def overall_verdict(reports: Sequence[Report]) -> Verdict:

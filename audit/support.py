@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from audit.needs import as_facts
 from audit.report import NeedEntry
 from parsers.runtimes import RUNTIMES, Refusal, TargetRuntime
 
@@ -20,6 +20,10 @@ class Obstacle:
     refusals: dict[str, Refusal]
     """Of that need, by release."""
     nodes: int
+
+
+def as_facts(stored: list[Any]) -> tuple[Any, ...]:
+    return tuple(as_facts(fact) if isinstance(fact, list) else fact for fact in stored)
 
 
 class Support:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
+from typing_extensions import TypedDict
+
 from parsers.phrases import clipped
-from parsers.runtimes import RUNTIMES
+from parsers.runtimes import RUNTIMES, Spelling
 
 MAX_TARGETS = 100
 _TARGET = re.compile(r"([a-z][a-z0-9_.-]{0,39})@(\d{1,9}(?:\.\d{1,9}){0,3})", re.ASCII)
@@ -30,11 +33,32 @@ class Target(NamedTuple):
         """The known release that it means. If there is none, a ValueError names the known ones."""
         if self.runtime not in RUNTIMES:
             raise ValueError(_unknown_runtime(self.runtime))
-        releases = RUNTIMES[self.runtime].profile().releases()
+        profile = RUNTIMES[self.runtime].profile()
+        if isinstance(profile, Spelling) and (release := profile.release_for(self.version)):
+            return release
+        releases = profile.releases()
         meant = [r for r in releases if _line(r) == self.version or numbers(r) == numbers(self.version)]
         if not meant:
             raise ValueError(f"{self} is not a known release. {_known(self, releases)}")
         return meant[-1]
+
+
+class KnownRuntime(TypedDict):
+    name: str
+    """As a target spells it."""
+    title: str
+    formats: list[str]
+    releases: list[str]
+    """Oldest first."""
+
+
+def known_runtimes() -> list[KnownRuntime]:
+    return [
+        KnownRuntime(
+            name=r.name, title=r.title, formats=list(r.formats), releases=list(r.profile().releases())
+        )
+        for r in RUNTIMES.values()
+    ]
 
 
 def parse_target(text: str, *, in_policy: bool = False) -> Target:
@@ -83,6 +107,12 @@ def range_text(first: str, last: str, releases: Sequence[str]) -> str:
     if _line(first) == _line(last) and start != end:
         return f"{first} to {last}"
     return start if start == end else f"{start} to {end}"
+
+
+def ranges_text(chosen: Collection[str], releases: Sequence[str]) -> str:
+    """`1.16 to 1.18, 1.30`."""
+    runs = (list(run) for is_chosen, run in groupby(releases, chosen.__contains__) if is_chosen)
+    return ", ".join(range_text(run[0], run[-1], releases) for run in runs)
 
 
 def lines(releases: Sequence[str]) -> list[str]:

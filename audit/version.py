@@ -7,7 +7,7 @@ from pathlib import Path
 import xxhash
 
 VERSION = "0.1.0"
-_SOURCE_SUFFIXES = (".py", ".json", ".txt")
+_SOURCE_SUFFIXES = (".py", ".json", ".txt", ".gz")
 """Generated tables decide findings as code does."""
 
 

@@ -25,7 +25,6 @@ from audit.exports.text import Screen
 from audit.inputs import parse_input_shapes
 from audit.limits import ResourceLimits
 from audit.memory import is_out_of_memory, limit_memory
-from audit.policy import Policy
 from audit.report import overall_verdict
 from cli import options
 from cli.check import check_models
@@ -35,7 +34,7 @@ from cli.options import NoVerdict
 from cli.output import Outcome, file_formats, write_files
 from cli.pull import FOLDER, pull_model
 from cli.sources.locations import LOCATION, Location
-from cli.upload import fetch_outcome, judge_unseen, submit, wait_for_verdict
+from cli.upload import fetch_outcome, judge_unseen, read_policy, submit, wait_for_verdict
 from cli.verdict import require_verdict
 from parsers import exclusion
 
@@ -47,8 +46,8 @@ def _path(path: str, kind: click.Path = options.EXISTING_PATH) -> Path:
     return Path(os.fsdecode(kind.convert(path, None, None)))
 
 
-def _policy(path: str | None) -> Policy:
-    return options.read_policy(None if path is None else _path(path))
+def _policy_path(path: str | None) -> Path | None:
+    return None if path is None else _path(path)
 
 
 def _output_files(paths: Sequence[str]) -> dict[Path, str]:
@@ -92,12 +91,13 @@ def _check(
     shapes: list[str],
     outputs: list[str],
     allow_none: bool,
+    targets: list[str],
     exclude: list[str],
 ) -> Answer:
     files = _output_files(outputs)
     outcome = check_models(
         _model_paths(paths),
-        _policy(policy),
+        options.read_policy(_policy_path(policy)).with_targets(options.read_targets(targets)),
         None if baseline is None else LOCATION.convert(baseline, None, None),
         _shapes(shapes),
         allow_none,
@@ -125,6 +125,7 @@ def _upload(
     timeout: float,
     url: str | None,
     fields: dict[str, str | bool | None],
+    targets: list[str],
     exclude: list[str],
 ) -> Answer:
     from cli.client import Server
@@ -133,7 +134,7 @@ def _upload(
 
     files = _output_files(outputs)
     model_paths, input_shapes = _model_paths(paths), _shapes(shapes)
-    rules = _policy(policy)
+    rules = read_policy(_policy_path(policy), targets)
     timeout = options.TIMEOUT.convert(timeout, None, None)
     patterns = (*rules.exclude, *_patterns(exclude))
     with Server(url or os.environ.get("WEIGHBRIDGE_URL"), timeout) as server:

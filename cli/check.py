@@ -100,6 +100,7 @@ def check_models(
 @options.report_format
 @options.output_files
 @options.policy_file
+@options.targets
 @click.option(
     "--baseline",
     type=LOCATION,
@@ -114,6 +115,7 @@ def check(
     format_name: str | None,
     outputs: tuple[Path, ...],
     policy_path: Path | None,
+    targets: tuple[str, ...],
     baseline: Location | None,
     shapes: dict[str, tuple[int, ...]],
     exclude: tuple[str, ...],
@@ -129,6 +131,7 @@ def check(
     \b
     Examples:
       weighbridge check model.onnx
+      weighbridge check model.onnx --target onnxruntime@1.17
       weighbridge check models/ --output report.sarif --output report.html
       weighbridge check hf://sentence-transformers/all-MiniLM-L6-v2
       weighbridge check new/net.param --baseline old/net.param --policy mobile.toml
@@ -136,7 +139,7 @@ def check(
     from cli.verdict import require_pass
 
     destinations = Destinations.chosen(format_name, outputs, show_all)
-    policy = options.read_policy(policy_path)
+    policy = options.read_policy(policy_path).with_targets(options.read_targets(targets))
     with options.system_errors():
         outcome = check_models(paths, policy, baseline, shapes, allow_none, exclude)
         destinations.send(outcome)

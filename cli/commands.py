@@ -20,6 +20,7 @@ _LOCAL_COMMANDS = {
     "diff": "cli.compare:diff",
     "eval": "cli.evaluate:evaluate",
     "rules": "cli.rules:rules",
+    "targets": "cli.targets:targets",
 }
 _SERVER_COMMANDS = {
     "serve": "cli.server:serve",

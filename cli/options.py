@@ -18,6 +18,7 @@ from parsers import exclusion
 
 if TYPE_CHECKING:
     from audit.policy import Policy
+    from audit.targets import Target
 
 _POLICY_FILE = Path("weighbridge.toml")
 EXISTING_PATH = click.Path(exists=True, path_type=Path)
@@ -45,7 +46,7 @@ def system_errors() -> Iterator[None]:
         raise NoVerdict("Out of memory.") from None
 
 
-def read_policy(path: Path | None) -> Policy:
+def read_policy(path: Path | None, *, known_targets: bool = True) -> Policy:
     """The policy in the given file, else the one in the working folder, else the default."""
     from audit.policy import DEFAULT_POLICY, MAX_POLICY_BYTES, PolicyError, parse_policy
 
@@ -54,8 +55,18 @@ def read_policy(path: Path | None) -> Policy:
     path = path or _POLICY_FILE
     try:
         with system_errors(), path.open("rb") as stream:
-            return parse_policy(stream.read(MAX_POLICY_BYTES + 1), printable(path.as_posix()))
+            data = stream.read(MAX_POLICY_BYTES + 1)
+            return parse_policy(data, printable(path.as_posix()), known_targets=known_targets)
     except PolicyError as error:
+        raise NoVerdict(str(error)) from None
+
+
+def read_targets(texts: Sequence[str], *, known: bool = True) -> tuple[Target, ...]:
+    from audit.targets import parse_targets
+
+    try:
+        return parse_targets(texts, known=known)
+    except ValueError as error:
         raise NoVerdict(str(error)) from None
 
 
@@ -100,6 +111,14 @@ exclude = click.option(
     multiple=True,
     callback=_check_patterns,
     help="Leave out the files that match, as in .gitignore. Adds to the policy's `exclude`. Can be repeated.",
+)
+targets = click.option(
+    "--target",
+    "targets",
+    metavar="NAME@VERSION",
+    multiple=True,
+    help="A runtime that must load the model, such as onnxruntime@1.17. Adds to the policy's `targets`. "
+    "Can be repeated.",
 )
 report_format = click.option(
     "--format",

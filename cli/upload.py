@@ -6,7 +6,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from http import HTTPStatus
 from pathlib import Path
@@ -25,6 +25,7 @@ from cli.status import ModelFailed
 if TYPE_CHECKING:
     from audit.policy import Policy
     from audit.report import Report
+    from audit.targets import Target
     from cli.client import Server
     from cli.selection import Selection
     from parsers.problems import Problem
@@ -43,6 +44,19 @@ def _queue(server: Server, fields: dict[str, Any], hashes: Mapping[str, str]) ->
     content = json.dumps(fields | {"files": files}).encode()
     audit: dict[str, Any] = server.json("POST", "audits", body=lambda: content, headers=headers)
     return audit
+
+
+def read_policy(path: Path | None, targets: Sequence[str]) -> Policy:
+    """Only the spelling of targets is checked here. The server may know other releases than this client."""
+    policy = options.read_policy(path, known_targets=False)
+    return policy.with_targets(options.read_targets(targets, known=False))
+
+
+def _require_known(server: Server, targets: Sequence[Target]) -> None:
+    """Before any file is sent."""
+    asked = {"target": list(map(str, targets))}
+    if server.request("GET", "targets", params=asked, allow=404).status_code == 404:
+        raise options.NoVerdict("The server is too old to take targets. Upgrade it, or use `check`.")
 
 
 def judge_unseen(selection: Selection, policy: Policy) -> Outcome | None:
@@ -85,6 +99,10 @@ def submit(
         "policy": policy.text,
         "input_shape": [f"{name}={','.join(map(str, shape))}" for name, shape in shapes.items()],
     }
+    if added := [str(target) for target in policy.targets if not target.in_policy]:
+        fields["target"] = added
+    if policy.targets:
+        _require_known(server, policy.targets)
     announce(selection)
     hashes = send(selection, server)
     needed = {path: sha256 for path, sha256 in hashes.items() if path not in selection.optional}
@@ -141,6 +159,7 @@ def fetch_outcome(
 @options.report_format
 @options.output_files
 @options.policy_file
+@options.targets
 @options.input_shapes
 @options.exclude
 @click.option("--commit", help="The commit to record. Default: from the CI system.")
@@ -167,6 +186,7 @@ def upload(
     format_name: str | None,
     outputs: tuple[Path, ...],
     policy_path: Path | None,
+    targets: tuple[str, ...],
     shapes: dict[str, tuple[int, ...]],
     exclude: tuple[str, ...],
     timeout: float,
@@ -194,7 +214,7 @@ def upload(
     destinations = Destinations.chosen(format_name, outputs, show_all)
     if no_wait and (outputs or destinations.format_name not in ("text", "json")):
         raise click.UsageError("With --no-wait there is no report to write.")
-    policy = options.read_policy(policy_path)
+    policy = read_policy(policy_path, targets)
     exclude = (*policy.exclude, *exclude)
     with Server(url, timeout) as server, options.system_errors():
         with Downloads(exclude) as downloads:

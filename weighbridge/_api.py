@@ -22,6 +22,10 @@ def _paths(*groups: Paths) -> list[str]:
     ]
 
 
+def _texts(texts: str | Iterable[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(map(str, texts))
+
+
 def _optional(path: StrPath | None) -> str | None:
     return None if path is None else os.fsdecode(path)
 
@@ -34,6 +38,7 @@ def check(
     paths: Paths,
     *more_paths: StrPath,
     policy: StrPath | None = None,
+    targets: str | Iterable[str] = (),
     baseline: StrPath | None = None,
     input_shapes: Shapes | None = None,
     output: Paths | None = None,
@@ -46,6 +51,7 @@ def check(
         paths: A file, a folder or an archive, or several. A file's companions are found beside it.
             A `str` may also be an `hf://`, `s3://` or `models:/` address.
         policy: A policy file. By default, weighbridge.toml in the working folder, if there is one.
+        targets: Runtimes that must load the models, such as `"onnxruntime@1.17"`. They add to the policy's.
         baseline: An earlier version, for the policy's growth and interface rules and to show what changed.
         input_shapes: Shapes for dynamic inputs, such as `{"image": (1, 3, 224, 224)}`.
         output: Report files to write. The extension gives the format, as in report.sarif.
@@ -61,6 +67,7 @@ def check(
     arguments = {
         "paths": _paths(paths, more_paths),
         "policy": _optional(policy),
+        "targets": _texts(targets),
         "baseline": _optional(baseline),
         "shapes": _shapes(input_shapes),
         "outputs": _paths(output or ()),
@@ -105,7 +112,7 @@ def diff(
         "url": url,
         "max_error": None if max_error is None else float(max_error),
         "require_same": bool(require_same),
-        "exclude": [exclude] if isinstance(exclude, str) else list(exclude),
+        "exclude": _texts(exclude),
         "timeout": timeout,
     }
     return load(Diff, call("diff", sides | choices, token))
@@ -118,6 +125,7 @@ def upload(
     version: str | None = None,
     entry: StrPath | None = None,
     policy: StrPath | None = None,
+    targets: str | Iterable[str] = (),
     input_shapes: Shapes | None = None,
     output: Paths | None = None,
     exclude: Patterns = (),
@@ -138,6 +146,7 @@ def upload(
         version: By default, the model's next number.
         entry: The main file of one model, to send only that and its companions.
         policy: As in `check`. A policy that the server stores for the model takes its place.
+        targets: As in `check`. They also add to a stored policy's.
         input_shapes: As in `check`.
         output: As in `check`.
         exclude: As in `check`.
@@ -158,6 +167,7 @@ def upload(
     arguments = {
         "paths": _paths(paths, more_paths),
         "entry": _optional(entry),
+        "targets": _texts(targets),
         "policy": _optional(policy),
         "shapes": _shapes(input_shapes),
         "outputs": _paths(output or ()),

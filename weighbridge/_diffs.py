@@ -208,6 +208,19 @@ class TemplateChange:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class RunsOnChange:
+    """Some release of a runtime loads only one of the models."""
+
+    runtime: str
+    before: str | None
+    """The oldest known release that loads it. None if none does."""
+    after: str | None
+    narrowed: bool
+    """A release that loads the first model refuses the second."""
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PartChange:
     """One of several models, by its entry on each side."""
 
@@ -246,6 +259,7 @@ class Diff:
     architecture: ArchitectureChange | None
     chat_templates: tuple[TemplateChange, ...]
     parts: tuple[PartChange, ...] = field(repr=False)
+    runs_on: tuple[RunsOnChange, ...]
     bytes: Change
     weight_bytes: Change
     parameters: Change

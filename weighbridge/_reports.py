@@ -139,10 +139,38 @@ class PolicyUsed:
     """`default`, `stored`, `uploaded`, or the path of a policy file."""
     text: str | None
     fail_on: str
+    targets: tuple[str, ...]
+    """Those of the policy, and those that the call added."""
     pattern: str | None
     """Set if the stored policy is that of this name pattern, and not the model's own."""
     ignored: tuple[str, ...]
     """What the server did not use: `uploaded-policy`, `team-policy`, `team-waivers`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReleaseRange:
+    """Consecutive known releases of a runtime that treat a model alike."""
+
+    first: str
+    last: str
+    loads: bool
+    reasons: tuple[str, ...]
+    """What they lack, such as `IR version 10`. At most five."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunsOn:
+    """The releases of one runtime that load a model."""
+
+    runtime: str
+    oldest: str | None
+    """None if no known release loads the model."""
+    newest: str | None
+    reason: str | None
+    """What keeps out the release before `oldest`. None if none is known: older ones may load it too."""
+    ranges: tuple[ReleaseRange, ...] = field(repr=False)
+    """All known releases, oldest first. There may be gaps between `oldest` and `newest`."""
+    text: str = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -160,6 +188,7 @@ class Part:
     chat_templates: Mapping[str, str] = field(repr=False)
     files: tuple[FileEntry, ...] = field(repr=False)
     summary: Summary = field(repr=False)
+    runs_on: tuple[RunsOn, ...] | None = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -182,6 +211,8 @@ class Report:
     """Empty unless `format` is `bundle`."""
     files: tuple[FileEntry, ...] = field(repr=False)
     summary: Summary = field(repr=False)
+    runs_on: tuple[RunsOn, ...] | None = field(repr=False)
+    """For each runtime that reads the format. None if the model is broken, or its needs are not known."""
     tensors: tuple[TensorEntry, ...] = field(repr=False)
     findings: tuple[Finding, ...] = field(repr=False)
     policy: PolicyUsed = field(repr=False)

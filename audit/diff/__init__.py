@@ -9,7 +9,7 @@ from audit.diff.figures import compare_figures
 from audit.diff.graphs.changes import GraphDiff, unchanged
 from audit.diff.result import Change, Diff
 from audit.diff.weights import WeightsDiff
-from audit.report import Description, GraphView
+from audit.report import Description, GraphView, model_hashes
 
 __all__ = ["Change", "Diff", "ViewOf", "diff"]
 
@@ -20,10 +20,6 @@ _QUICK_NODES = 20_000
 """Larger graphs take too long for a request that answers at once."""
 
 
-def _hashes(model: Description) -> list[str]:
-    return sorted(file["sha256"] for file in model["files"] if not file.get("auxiliary"))
-
-
 def diff(before: Description, after: Description, views: tuple[ViewOf, ViewOf] | None = None) -> Diff:
     """From two reports alone, so by figures. `audit.diff.files` compares values."""
 
@@ -31,7 +27,7 @@ def diff(before: Description, after: Description, views: tuple[ViewOf, ViewOf] |
         from audit.diff.graphs.comparison import compare_graphs
         from audit.diff.graphs.stored import model_of
 
-        if _hashes(old) and _hashes(old) == _hashes(new):
+        if model_hashes(old) and model_hashes(old) == model_hashes(new):
             return unchanged()
         sizes = (side["summary"][ops].values() for side in (old, new) for ops in ("ops", "function_ops"))
         if sum(map(sum, sizes)) > 2 * _QUICK_NODES:

@@ -135,6 +135,7 @@ def _others(diff: Diff) -> Iterator[str]:
         part["interface"] for part in diff["parts"]
     ):
         yield "The inputs or outputs changed"
+    yield from (change["text"] for change in diff.get("runs_on", ()) if change["narrowed"])
     if change := diff["architecture"]:
         known = change["before"] and change["after"]
         yield "The architecture changed" if known else "Only one model names its architecture"

@@ -13,6 +13,7 @@ from audit.diff.figures import compare_figures
 from audit.diff.graphs.changes import GraphDiff, unchanged
 from audit.diff.result import Change, CompanionsDiff, Diff, FindingChanges
 from audit.diff.rows import has_graph, may_lack_tensors
+from audit.diff.runtimes import runs_on_changes
 from audit.diff.weights import Basis, WeightsDiff
 from audit.findings import is_same_graph
 from audit.interface import interface_changes
@@ -110,6 +111,7 @@ def _document(
             graph=graph,
             scales=scales,
             parts=list(map(bundles.part_change, parts)),
+            runs_on=runs_on_changes(before, after),
             **companions,
             **weights,
         )

@@ -1,6 +1,6 @@
 """The JSON document of a diff."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -56,6 +56,18 @@ class CompanionsDiff(TypedDict):
     chat_templates: list[TemplateChange]
 
 
+class RunsOnChange(TypedDict):
+    """Some release of a runtime loads only one of the models."""
+
+    runtime: str
+    before: str | None
+    """The oldest known release that loads it. Null if none does."""
+    after: str | None
+    narrowed: bool
+    """A release that loads the first model refuses the second."""
+    text: str
+
+
 class PartChange(TypedDict):
     before: str | None
     """Its entry in the first bundle."""
@@ -86,3 +98,5 @@ class Diff(WeightsDiff, CompanionsDiff):
     """Those of `left_out` that only one side has, where no graph and no conversion accounts for them."""
     parts: list[PartChange]
     """Empty unless a side has several models."""
+    runs_on: NotRequired[list[RunsOnChange]]
+    """Empty also where a side's `runs_on` is not known."""

@@ -158,6 +158,8 @@ def _rows(diff: Diff, screen: Screen) -> Iterator[tuple[str, str]]:
     ):
         shown = [_finding_text(f) for f in findings if screen.everything or f["severity"] != "info"]
         yield from folded(label, shown, most)
+    # The answer has those that narrowed.
+    yield from (("runs on", change["text"]) for change in diff.get("runs_on", ()) if not change["narrowed"])
     parts = [part for part in diff["parts"] if screen.everything or part["status"] != "same"]
     yield from folded("part", list(map(_part_text, parts)), _LAYERS)
     errors = [(error_text(layer["error"]["relative"]), layer["layer"]) for layer in diff["layers"]]

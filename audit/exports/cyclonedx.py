@@ -22,6 +22,8 @@ def _facts(report: Report) -> Iterator[tuple[str, object]]:
     yield from ((key, report[key]) for key in ("verdict", "format", "format_version", "producer"))
     yield from (("policy", report["policy"]["source"]), ("policy:pattern", report["policy"].get("pattern")))
     yield from (("policy:ignored", name) for name in report["policy"].get("ignored", ()))
+    yield from (("target", target) for target in report["policy"].get("targets", ()))
+    yield from ((f"runs_on:{entry['runtime']}", entry["text"]) for entry in report.get("runs_on") or ())
     if architecture := report.get("architecture"):
         yield from (("architecture", architecture["name"]), ("model_type", architecture["model_type"]))
         yield "architecture:checked", str(architecture["checked"]).lower()

@@ -15,6 +15,7 @@ from audit.exports.plain import (
     policy_of,
     printable,
     tally_of,
+    targets_of,
     waiver_text,
 )
 from audit.judgement import is_failing
@@ -43,7 +44,8 @@ def _suite(subject: Subject) -> Element:
     report, title = subject.report, printable(subject.name or subject.title)
     suite = Element("testsuite", name=title)
     facts = {"version": subject.version, "architecture": architecture_of(report)}
-    facts["policy"] = policy_of(report)
+    facts |= {"policy": policy_of(report), "targets": targets_of(report)}
+    facts |= {f"runs on {entry['runtime']}": entry["text"] for entry in report.get("runs_on") or ()}
     facts |= {f"architecture of {part['entry']}": architecture_of(part) for part in report.get("parts", ())}
     if any(facts.values()):
         SubElement(suite, "properties").extend(

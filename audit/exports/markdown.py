@@ -17,7 +17,9 @@ from audit.exports.plain import (
     policy_of,
     printable,
     remark_of,
+    runs_on_of,
     tally_of,
+    targets_of,
 )
 from audit.interface import type_text
 
@@ -44,6 +46,10 @@ def _report(subject: Subject) -> Iterator[str]:
     yield escaped(f"{tally_of(report['findings']).capitalize()}.{f' {facts}.' if facts else ''}") + link
     if architecture := architecture_of(report):
         yield from ("", escaped(f"Architecture: {architecture}"))
+    for line in runs_on_of(report):
+        yield from ("", escaped(f"Runs on {line}."))
+    if targets := targets_of(report):
+        yield from ("", escaped(f"Targets: {targets}"))
     if policy := policy_of(report):
         yield from ("", escaped(f"Policy: {policy}"))
     if report["findings"]:
@@ -58,7 +64,11 @@ def _report(subject: Subject) -> Iterator[str]:
     if parts := parts_of(report):
         yield from ("", "| Verdict | Part | Model |", "|---|---|---|")
     for part in parts:
-        lines = (", ".join(facts_of(part)), architecture_of(part))
+        lines = (
+            ", ".join(facts_of(part)),
+            architecture_of(part),
+            *(f"Runs on {t}." for t in runs_on_of(part)),
+        )
         what = "<br>".join(escaped(line) for line in lines if line)
         yield f"| {_MARKS[part['verdict']]} | {escaped(part['entry'])} | {what} |"
     summary = report["summary"]

@@ -141,6 +141,15 @@ def architecture_of(model: Report | Part) -> str | None:
     return architecture and f"{architecture_name(architecture)}. {architecture_check(architecture)}"
 
 
+def runs_on_of(model: Report | Part) -> list[str]:
+    """A line for each runtime. Reports of earlier releases have none."""
+    return [entry["text"] for entry in model.get("runs_on") or ()]
+
+
+def targets_of(report: Report) -> str:
+    return ", ".join(report["policy"].get("targets", ()))
+
+
 def facts_of(report: Report | Part) -> list[str]:
     """The summary in a few words each: format, size, nodes, parameters, cost."""
     summary = report["summary"]

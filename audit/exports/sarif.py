@@ -94,6 +94,7 @@ def _models(subjects: Sequence[Subject]) -> list[dict[str, Any]]:
             "format": model["format"],
             "verdict": model["verdict"],
             "architecture": model.get("architecture"),
+            "runs_on": model.get("runs_on"),
             "policy": {name: value for name, value in subject.report["policy"].items() if name != "text"},
         }
         for subject in subjects

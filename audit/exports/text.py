@@ -19,7 +19,9 @@ from audit.exports.plain import (
     policy_name,
     printable,
     remark_of,
+    runs_on_of,
     tally_of,
+    targets_of,
 )
 from audit.interface import type_text
 from audit.report import Finding, Part, Port, Report
@@ -93,6 +95,8 @@ def _ports(label: str, ports: Sequence[Port], screen: Screen) -> Iterator[str]:
 def _details(model: Report | Part, screen: Screen) -> Iterator[str]:
     if architecture := architecture_of(model):
         yield from screen.row("arch", architecture, "faint")
+    for number, line in enumerate(runs_on_of(model)):
+        yield from screen.row("" if number else "runs on", line, "faint")
     yield from _ports("inputs", model["summary"]["inputs"], screen)
     yield from _ports("outputs", model["summary"]["outputs"], screen)
 
@@ -125,8 +129,10 @@ def _report(subject: Subject, screen: Screen) -> Iterator[str]:
     yield from _details(report, screen)
     if parts := parts_of(report):
         yield from _parts(parts, screen)
-        if report["policy"]["source"] != "default":
+        if report["policy"]["source"] != "default" or targets_of(report):
             yield ""
+    if targets := targets_of(report):
+        yield from screen.row("targets", targets, "faint")
     if report["policy"]["source"] != "default":
         against = f", against {report['baseline']}" if report["baseline"] else ""
         yield from screen.row("policy", policy_name(report) + against, "faint")

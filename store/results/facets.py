@@ -8,16 +8,17 @@ from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 from store.database.bulk import batches
 from store.database.connection import insert
 from store.database.tables import Facet, FacetKind
+from store.database.tables.audits import StoredFacetKind
 
 # An operator's name can be of any length, and an index entry of PostgreSQL cannot.
 _INDEXED_LENGTH = 256
 
 
-def add_facets(session: Session, audit_id: int, facets: Mapping[FacetKind, Iterable[str]]) -> None:
+def add_facets(session: Session, audit_id: int, facets: Mapping[StoredFacetKind, Iterable[str]]) -> None:
     insert_facets(session, audit_id, facet_rows(facets))
 
 
-def facet_rows(facets: Mapping[FacetKind, Iterable[str]]) -> list[dict[str, str]]:
+def facet_rows(facets: Mapping[StoredFacetKind, Iterable[str]]) -> list[dict[str, str]]:
     return [
         {"kind": kind, "value": value}
         for kind, values in facets.items()

@@ -10,12 +10,15 @@ from sqlalchemy.orm import Session
 from audit.bundles import judged_parts
 from audit.parts import split
 from audit.report import BUNDLE, SCHEMA_VERSION, ArchitectureEntry, Description, Finding, Report, Severity
+from audit.runs_on import as_judged
 from store.database.bulk import PackedRows, insert_rows, pack_rows
 from store.database.paging import Page, Window, fetch_page
-from store.database.tables import Audit, AuditFile, JudgedFinding
+from store.database.tables import Audit, AuditFile, JudgedFinding, ReleaseRange
 from store.errors import Conflict
+from store.inventory.reruns import settle_runs
 from store.results.analyses import load_analysis
 from store.results.facets import facet_rows, insert_facets
+from store.results.releases import range_rows
 
 _FINDING_COLUMNS = ("rule", "severity", "waived", "file", "node", "tensor", "expected_bytes", "actual_bytes")
 
@@ -28,6 +31,7 @@ class PackedResult:
     counts: Counter[str]
     findings: PackedRows
     facets: list[dict[str, str]]
+    releases: PackedRows
 
 
 def _architectures(report: Report) -> list[ArchitectureEntry]:
@@ -48,6 +52,7 @@ def pack_result(report: Report) -> PackedResult:
             "op": (*summary["ops"], *summary["function_ops"]),
             "dtype": (tensor["dtype"] for tensor in report["tensors"]),
             "sha256": (file["sha256"] for file in report["files"]),
+            "part_format": (part["format"] or "" for part in report.get("parts", ())),
             "architecture": (
                 name
                 for known in _architectures(report)
@@ -56,7 +61,8 @@ def pack_result(report: Report) -> PackedResult:
             ),
         }
     )
-    return PackedResult(report, counts, pack_rows(JudgedFinding, rows), facets)
+    releases = pack_rows(ReleaseRange, range_rows(report.get("runs_on") or ()))
+    return PackedResult(report, counts, pack_rows(JudgedFinding, rows), facets, releases)
 
 
 def save_result(
@@ -67,12 +73,15 @@ def save_result(
     audit.verdict, audit.format = report["verdict"], report["format"]
     audit.architectures = list(dict.fromkeys(known["name"] for known in _architectures(report)))
     audit.policy_source, audit.policy = report["policy"]["source"], report["policy"]
+    audit.policy_pattern = report["policy"].get("pattern")
     audit.nodes, audit.macs = summary["nodes"], summary["macs"]
     audit.parameters, audit.weight_bytes = summary["parameters"], summary["weight_bytes"]
     audit.errors, audit.warnings = counts["error"], counts["warning"]
     audit.infos, audit.waived = counts["info"], counts["waived"]
     insert_rows(session, result.findings, audit_id=audit.id)
+    insert_rows(session, result.releases, audit_id=audit.id)
     insert_facets(session, audit.id, result.facets)
+    settle_runs(session, audit)
 
 
 def analysis_id_of(audit: Audit) -> int:
@@ -92,6 +101,8 @@ def load_report(session: Session, audit: Audit, *, tensors: bool = True) -> Repo
     in_order = select(JudgedFinding.document).filter_by(audit_id=audit.id).order_by(JudgedFinding.position)
     report = {name: value for name, value in analysis.items() if name in Report.__annotations__}
     report["findings"] = findings = list(session.scalars(in_order))
+    if "runs_on" in analysis:
+        report["runs_on"] = as_judged(analysis["runs_on"], findings)
     if "parts" in analysis and audit.policy:
         report["parts"] = judged_parts(analysis["parts"], findings, audit.policy["fail_on"])
     judgement = {"policy": audit.policy, "baseline": audit.baseline_name}

@@ -61,6 +61,7 @@ def test_no_value_of_a_report_or_a_diff_is_lost(report):
         finding.setdefault("cause", None)
         finding["parts"] = ["a.onnx"]
     report["tensors"][0]["part"], report["parts"] = "a.onnx", []
+    report["policy"] |= {"pattern": "prod-*", "ignored": ["team-policy"]}
     assert as_json(load(weighbridge.Report, report)) == report
     changes = diff(report_of(tensors=[tensor("w", [1.0, 2.0, 5.0])]), report) | {
         "text": "DIFF",

@@ -64,6 +64,7 @@ def _pages_of_audit(service, audit, other):
 def _pages(service, stored):
     yield from ("/", "/choices", "/login", "/healthz", "/readyz", "/metrics", "/openapi.json")
     yield f"/name-note?name={GUARDED}"
+    yield from ("/api/v1/targets", "/api/v1/targets/models?target=ios@17")
     yield from ("/reference", "/reference/swagger-ui.css", "/static/icon.svg")
     yield from (f"/settings{page}" for page in ("", "/tokens", "/changes", "/webhooks", "/signing-key"))
     yield f"/settings/webhooks/{stored.webhook['id']}"

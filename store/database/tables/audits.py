@@ -11,7 +11,9 @@ from audit.repositories import commit_url
 from store.database.tables.base import LASTING_IDS, Base, Id, Now, mention_of, part_of
 from store.database.tables.jobs import Job
 
-FacetKind = Literal["rule", "op", "dtype", "sha256", "architecture", "format"]
+FacetKind = Literal["rule", "op", "dtype", "sha256", "architecture"]
+"""Each is also a filter of the list of audits."""
+StoredFacetKind = Literal[FacetKind, "part_format"]
 
 
 class Model(Base):
@@ -150,7 +152,7 @@ class Facet(Base):
 
     __tablename__ = "facets"
 
-    kind: Mapped[FacetKind] = mapped_column(primary_key=True)
+    kind: Mapped[StoredFacetKind] = mapped_column(primary_key=True)
     value: Mapped[str] = mapped_column(primary_key=True)
     audit_id: Mapped[int] = part_of("audits.id", primary_key=True, index=True)
 
