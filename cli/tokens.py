@@ -32,8 +32,13 @@ def token() -> None:
     metavar="PATTERN",
     help="Limit the token to these models, such as 'asr-*'.",
 )
+@click.option(
+    "--team-admin",
+    is_flag=True,
+    help="With --scope admin and --model: also manage those models' tokens and webhooks.",
+)
 @click.option("--days", type=click.IntRange(1, 36500), help="Expire after this many days.")
-def create(name: str, scope: Scope, models: tuple[str, ...], days: int | None) -> None:
+def create(name: str, scope: Scope, models: tuple[str, ...], team_admin: bool, days: int | None) -> None:
     """Create a token and print it. It cannot be shown again."""
     from pydantic import TypeAdapter, ValidationError
 
@@ -42,6 +47,8 @@ def create(name: str, scope: Scope, models: tuple[str, ...], days: int | None) -
 
     if not (0 < len(name) <= 255 and name.isprintable()):
         raise click.BadParameter("it must be 1 to 255 printable characters.", param_hint="NAME")
+    if team_admin and (scope != "admin" or not models):
+        raise click.UsageError("--team-admin needs --scope admin and at least one --model.")
     try:
         patterns = TypeAdapter(NamePatterns).validate_python(models) if models else None
     except ValidationError:
@@ -49,7 +56,9 @@ def create(name: str, scope: Scope, models: tuple[str, ...], days: int | None) -
         raise click.BadParameter(message, param_hint="--model") from None
     expires_at = datetime.now(UTC) + timedelta(days=days) if days else None
     with _transaction() as session:
-        _, secret = create_token(session, name, scope, models=patterns, expires_at=expires_at)
+        _, secret = create_token(
+            session, name, scope, models=patterns, expires_at=expires_at, team_admin=team_admin
+        )
     click.echo(secret)
 
 
@@ -92,4 +101,5 @@ def _row(token: Token) -> tuple[str, ...]:
     else:
         state = "valid"
     last_used = f"{token.last_used_at:%Y-%m-%d %H:%M}" if token.last_used_at else "never"
-    return str(token.id), token.name, token.scope, ",".join(token.models or ["*"]), state, last_used
+    scope = "team-admin" if token.team_admin else token.scope
+    return str(token.id), token.name, scope, ",".join(token.models or ["*"]), state, last_used

@@ -9,14 +9,17 @@ import structlog
 from apiflask import HTTPError
 from flask import Flask, current_app, g, redirect, request, session, url_for
 from flask_wtf.csrf import ValidationError, validate_csrf  # type: ignore[import-untyped]
+from sqlalchemy import select
 from werkzeug.wrappers import Response
 
 from service.problems import is_for_program
 from service.state import context, state
-from store.access import tokens
+from store.access import people, tokens
+from store.access.grants import Grant, models_with
 from store.access.logins import token_of_login
 from store.database.columns import now
-from store.database.tables import Scope, Token
+from store.database.names import matches
+from store.database.tables import Audit, Model, Person, Scope, Token
 from store.errors import Forbidden
 
 View = TypeVar("View", bound=Callable[..., object])
@@ -63,7 +66,8 @@ def _authorize() -> Response | None:
             _refuse_forgery()
         return None
     token = _bearer() if is_for_program() and "Authorization" in request.headers else _logged_in()
-    if token is None:
+    grants = _grants_of(token) if token else []
+    if token is None or not grants:
         if not is_for_program() or _is_opened_in_browser():
             return redirect(url_for("login.form", next=_page_to_return_to()))
         raise HTTPError(
@@ -71,14 +75,57 @@ def _authorize() -> Response | None:
             "The token is missing, unknown, expired or revoked. Send one as Authorization: Bearer TOKEN.",
             headers={"WWW-Authenticate": "Bearer"},
         )
+    g.grants = grants
+    if token.is_person:
+        _admit_person(token, grants, access)
+    else:
+        _admit_token(token, grants, access)
+    return None
+
+
+def requested_model() -> str | None:
+    """The name of the model that the address is about, if the caller may read it."""
+    if "requested_model" not in g:
+        arguments = request.view_args or {}
+        name = arguments.get("name")
+        if "audit_id" in arguments:
+            with context().database.read() as database:
+                name = database.scalar(
+                    select(Model.name)
+                    .select_from(Audit)
+                    .join(Audit.model)
+                    .where(Audit.id == arguments["audit_id"])
+                )
+        g.requested_model = name if name and matches(models_with(g.grants, "read"), name) else None
+    found: str | None = g.requested_model
+    return found
+
+
+def _grants_of(token: Token) -> list[Grant]:
+    if not token.is_person:
+        return [Grant.of(token)]
+    with context().database.read() as database:
+        return people.grants_of(database.get_one(Person, token.id), context().settings)
+
+
+def _admit_person(person: Token, grants: list[Grant], access: Scope) -> None:
+    g.caller = people.acting_as(person, grants, access)
+    structlog.contextvars.bind_contextvars(person_id=person.id)
+    if g.caller.models == []:
+        raise Forbidden(f"This needs the scope {access}, and none of your groups has it.")
+    # The narrowed token is what protects the model. This only spares a 404 for one that they can see.
+    if access != "read" and (name := requested_model()) and not matches(g.caller.models, name):
+        raise Forbidden(f"This needs the scope {access} on the model {name}, and none of your groups has it.")
+
+
+def _admit_token(token: Token, grants: list[Grant], access: Scope) -> None:
     g.caller = token
     structlog.contextvars.bind_contextvars(token_id=token.id)
-    if not tokens.allows(token, access):
+    if models_with(grants, access) == []:
         raise Forbidden(f"This needs a token with the scope {access}, and this one has {token.scope}.")
     if token.last_used_at is None or token.last_used_at < now() - _USE_PRECISION:
         with context().database.write() as database:
             tokens.note_use(database, token.id)
-    return None
 
 
 def _bearer() -> Token | None:

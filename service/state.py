@@ -31,7 +31,10 @@ def context() -> Context:
 
 
 def caller() -> Token:
-    """The request's token. A public view has none."""
+    """The request's token. A person's has just the models on which they have the view's scope.
+
+    A public view has none.
+    """
     token: Token = g.caller
     return token
 

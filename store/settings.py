@@ -9,6 +9,7 @@ from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validato
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from audit.limits import ResourceLimits
+from store.access.sso_settings import SsoSettings
 from store.errors import SetupError
 
 PREFIX = "WEIGHBRIDGE_"
@@ -16,7 +17,7 @@ Network = IPv4Network | IPv6Network
 _CERTIFICATE_CHECKS = ("required", "optional", "none", "CERT_REQUIRED", "CERT_OPTIONAL", "CERT_NONE")
 
 
-class Settings(BaseSettings, ResourceLimits):
+class Settings(BaseSettings, ResourceLimits, SsoSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
     data_dir: Path = Path("weighbridge-data")

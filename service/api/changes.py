@@ -21,6 +21,7 @@ class ChangeQuery(PageQuery):
     action: str | None = Field(None, description="Such as `token.revoked`.")
     q: str | None = Field(None, description="A part of the actor, action, subject or model.")
     token_id: _Id | None = Field(None, description="Was made with this token.")
+    person_id: _Id | None = Field(None, description="Was made by this person.")
     of_token: _Id | None = Field(None, description="Created or revoked the token with this id.")
     of_webhook: _Id | None = Field(None, description="Changed the webhook with this id.")
 
@@ -28,9 +29,10 @@ class ChangeQuery(PageQuery):
 class Change(Output):
     id: int
     actor: str = Field(
-        description="The name of the token that made the change, `command line`, or `Weighbridge` itself."
+        description="The name of the token or person that made it, `command line`, or `Weighbridge`."
     )
     token_id: int | None
+    person_id: int | None = Field(description="Stays the same if the person's name changes.")
     action: str
     subject: str
     model: str | None

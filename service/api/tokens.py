@@ -22,6 +22,10 @@ class TokenRequest(Input):
         None, description="Model names, with `*` and `?`. The token sees no other models."
     )
     expires_at: Time | None = None
+    team_admin: bool = Field(
+        False,
+        description="With the scope `admin` and `models`: it also manages those models' tokens and webhooks.",
+    )
 
 
 class Token(Output):
@@ -29,6 +33,8 @@ class Token(Output):
     name: str
     scope: Scope
     models: list[str] | None
+    team_admin: bool
+    created_by: str | None = Field(description="The name of the token or the person that made it, if known.")
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
@@ -51,7 +57,12 @@ def create_token(body: TokenRequest) -> NewToken:
     """Create a token"""
     with writing() as session:
         token, secret = tokens.create_token(
-            session, body.name, body.scope, models=body.models, expires_at=body.expires_at
+            session,
+            body.name,
+            body.scope,
+            models=body.models,
+            expires_at=body.expires_at,
+            team_admin=body.team_admin,
         )
         return NewToken(**dict(Token.model_validate(token)), token=secret)
 
@@ -70,7 +81,7 @@ def list_tokens(query: PageQuery) -> TokenPage:
 @requires("admin")
 @blueprint.output(EmptySchema, status_code=204)
 def revoke_token(token_id: int) -> str:
-    """Revoke a token, and end its logins"""
+    """Revoke a token, end its logins, and revoke the tokens that it made as a team administrator"""
     with writing() as session:
         tokens.revoke_token(session, token_id)
     return ""

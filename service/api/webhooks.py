@@ -31,7 +31,7 @@ class WebhookRequest(Input):
     url: HttpUrl
     events: list[Event] = Field(min_length=1)
     models: NamePatterns | None = Field(None, description="Model names, with `*` and `?`. By default, all.")
-    format: WebhookFormat = Field("standard", description="`slack` is a message for an incoming webhook.")
+    format: WebhookFormat = Field("standard", description="`slack`, `teams` and `discord` are chat messages.")
 
 
 class WebhookEdit(Input):
@@ -140,7 +140,7 @@ def _lock_unchanged(session: Session, webhook_id: int) -> None:
 def create_webhook(body: WebhookRequest) -> tuple[NewWebhook, dict[str, str]]:
     """Register a webhook"""
     with reading() as session:
-        visibility.require_all_models(session)
+        visibility.require_within_team(session, body.models)
     url = checked_url(body.url)
     with writing() as session:
         webhook = webhooks.create_webhook(session, url, body.events, body.models, body.format)

@@ -1,10 +1,12 @@
 """Logging in with a token, and out."""
 
 import re
+from datetime import timedelta
 from urllib.parse import quote
 
 from flask import Blueprint, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
+from sqlalchemy.orm import Session
 
 from service.auth import LOGIN_KEY, requires
 from service.problems import API_PREFIX
@@ -56,17 +58,21 @@ def _log_in(secret: str, *, from_link: bool) -> ResponseReturnValue:
                 "This link is no longer valid." if from_link else "This token is unknown, expired or revoked."
             )
             return render_template("login.html", error=error), 401
-        if LOGIN_KEY in session:
-            logins.end_login(database, session[LOGIN_KEY])
-        login = logins.start_login(database, token)
+        return enter(database, token.id, request.args.get("next", ""), logins.LOGIN_LIFETIME)
+
+
+def enter(database: Session, token_id: int, page: str, lifetime: timedelta) -> ResponseReturnValue:
+    """Replaces the browser's login, and goes to the page."""
+    if LOGIN_KEY in session:
+        logins.end_login(database, session[LOGIN_KEY])
+    login = logins.start_login(database, token_id, lifetime)
     session.clear()
     session[LOGIN_KEY] = login
     session.permanent = True
-    return redirect(_next_page(), 303)
+    return redirect(_safe_address(page), 303)
 
 
-def _next_page() -> str:
-    page = request.args.get("next", "")
+def _safe_address(page: str) -> str:
     # Browsers read `//host` and `/\host` as another site, and drop tabs and line ends first.
     if not re.fullmatch(r"/(?!/)[^\\\x00-\x1f]*", page):
         page = "/"

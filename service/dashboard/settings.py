@@ -1,16 +1,20 @@
-"""The administrator's pages: webhooks with their deliveries, tokens, and the log of changes."""
+"""The administrator's pages: webhooks with their deliveries, tokens, groups, and the log of changes."""
 
 from typing import Any
 
 from flask import Blueprint, redirect, render_template, request, url_for
+from werkzeug.exceptions import NotFound
 from werkzeug.wrappers import Response
 
 from service.auth import requires
 from service.dashboard.listing import requested_id
-from service.state import reading
+from service.state import caller, context, reading
 from store.access.changes import existing_webhooks, list_changes, logged_actions
-from store.access.tokens import list_tokens
+from store.access.people import list_people
+from store.access.tokens import latest_expiry, list_tokens
+from store.database import visibility
 from store.database.columns import now
+from store.database.names import within
 from store.database.paging import Window
 from store.database.tables import Event
 from store.queues.deliveries import list_deliveries
@@ -24,6 +28,7 @@ EVENTS: dict[Event, str] = {
     "gate.recovered": "An audit passes after a failure on its branch",
     "audit.completed": "Any audit gets its verdict",
     "audit.errored": "The service could not finish an audit",
+    "model.promoted": "An alias such as production is promoted or rolled back",
 }
 
 
@@ -60,13 +65,30 @@ def webhook(webhook_id: int) -> str:
 def tokens() -> str:
     with reading() as session:
         found = list_tokens(session, _window())
-    return render_template("settings/tokens.html", tokens=found, now=now())
+    latest = None if caller().models is None else latest_expiry(caller())
+    return render_template("settings/tokens.html", tokens=found, now=now(), latest=latest)
+
+
+@blueprint.get("/groups")
+@requires("admin")
+def groups() -> str:
+    settings = context().settings
+    with reading() as session:
+        team = visibility.require_team_admin(session)
+        people = None if team else list_people(session, _window())
+    if not settings.oidc_issuer:
+        raise NotFound("Single sign-on is not set up.")
+    mapped = ((group, grant) for group, grants in sorted(settings.oidc_groups.items()) for grant in grants)
+    shown = [(group, grant) for group, grant in mapped if within(grant.models, team)]
+    return render_template("settings/groups.html", settings=settings, grants=shown, people=people)
 
 
 @blueprint.get("/changes")
 @requires("admin")
 def changes() -> str:
-    wanted: dict[str, Any] = {name: requested_id(name) for name in ("token_id", "of_token", "of_webhook")}
+    wanted: dict[str, Any] = {
+        name: requested_id(name) for name in ("token_id", "person_id", "of_token", "of_webhook")
+    }
     wanted |= {name: request.args.get(name, "").strip() or None for name in ("model", "action", "q")}
     with reading() as session:
         found = list_changes(session, _window(), **wanted)

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from flask import Blueprint, g, request
+from flask import Blueprint, request
 from flask.blueprints import BlueprintSetupState
 from markupsafe import Markup, escape
 
@@ -19,9 +19,7 @@ from audit.rules.catalogue import RULES
 from parsers.formats import FORMATS
 from parsers.phrases import count_of
 from service.dashboard import charts
-from store.access import tokens
 from store.database.columns import now
-from store.database.tables import Scope
 
 blueprint = Blueprint("wording", __name__)
 
@@ -108,15 +106,6 @@ def here(**changes: object) -> str:
     return f"?{urlencode(kept)}"
 
 
-def may(scope: Scope) -> bool:
-    """Only decides what is offered. The API enforces scopes."""
-    return "caller" in g and tokens.allows(g.caller, scope)
-
-
-def may_all(scope: Scope) -> bool:
-    return may(scope) and g.caller.models is None
-
-
 def _if_known(formatter: Callable[[Any], str]) -> Callable[[Any], str]:
     return lambda value: UNKNOWN if value is None else formatter(value)
 
@@ -144,8 +133,8 @@ def _install(setup: BlueprintSetupState) -> None:
         number=_if_known("{:,}".format),
         size=_if_known(size_text),
     )
-    environment.globals.update(here=here, may=may, charts=charts, plain=plain, RULES=RULES, UNKNOWN=UNKNOWN)
-    environment.globals.update(may_all=may_all, MODEL_SUFFIXES=_model_suffixes())
+    environment.globals.update(here=here, charts=charts, plain=plain, RULES=RULES, UNKNOWN=UNKNOWN)
+    environment.globals["MODEL_SUFFIXES"] = _model_suffixes()
     environment.globals["EXPORTS"] = [
         (name, _EXPORTS.get(name, name), form.suffix) for name, form in FORMS.items()
     ]

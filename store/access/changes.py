@@ -24,10 +24,11 @@ def record_change(
     `actor` is for a change that the service makes by itself.
     """
     token = visibility.caller(session)
-    actor, token_id = (token.name, token.id) if token else (actor or "command line", None)
-    session.add(
-        Change(actor=actor, token_id=token_id, action=action, subject=subject, model=model, detail=detail)
-    )
+    change = Change(actor=actor or "command line", action=action, subject=subject, model=model, detail=detail)
+    if token:
+        change.actor = token.name
+        change.token_id, change.person_id = (None, token.id) if token.is_person else (token.id, None)
+    session.add(change)
 
 
 def list_changes(
@@ -38,11 +39,12 @@ def list_changes(
     action: str | None = None,
     q: str | None = None,
     token_id: int | None = None,
+    person_id: int | None = None,
     of_token: int | None = None,
     of_webhook: int | None = None,
 ) -> Page[Change]:
     """A token that is limited to some models gets only the changes to those."""
-    equal = {"model": model, "action": action, "token_id": token_id}
+    equal = {"model": model, "action": action, "token_id": token_id, "person_id": person_id}
     query = select(Change).filter_by(**{name: value for name, value in equal.items() if value is not None})
     if q:
         texts = (Change.actor, Change.action, Change.subject, Change.model)

@@ -15,11 +15,11 @@ MAX_FAILURES = 20
 FAILURE_WINDOW = timedelta(minutes=5)
 
 
-def start_login(session: Session, token: Token) -> str:
+def start_login(session: Session, token_id: int, lifetime: timedelta = LOGIN_LIFETIME) -> str:
     """The secret for the browser's cookie."""
     session.execute(delete(Login).where(Login.expires_at < now()))
     secret = secrets.token_urlsafe(32)
-    session.add(Login(secret_hash=hash_secret(secret), token_id=token.id, expires_at=now() + LOGIN_LIFETIME))
+    session.add(Login(secret_hash=hash_secret(secret), token_id=token_id, expires_at=now() + lifetime))
     return secret
 
 

@@ -4,16 +4,17 @@ A session that is opened for such a token adds these conditions to every ORM sel
 and subqueries included. To its queries, the rows of other models do not exist.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import ColumnElement, FromClause, event, exists, false, or_
+from sqlalchemy import ColumnElement, FromClause, Text, case, cast, event, exists, false, or_
 from sqlalchemy.orm import ORMExecuteState, Session, with_loader_criteria
 
 from store.database import tables
-from store.database.names import as_regex, matches
+from store.database.names import as_regex, matches, wider_regex, within
 from store.database.tables import Base, Token
+from store.database.tables.webhooks import PING
 from store.errors import Forbidden
 
 _CALLER = "caller"
@@ -25,6 +26,8 @@ def open_for(session: Session, token: Token) -> None:
     if token.models is None:
         return
     conditions = _conditions(token.id, as_regex(token.models))
+    if token.team_models:
+        conditions |= _team_conditions(conditions, token.team_models)
     # A table that is not listed shows nothing.
     options = [
         with_loader_criteria(mapper.class_, conditions.get(mapper.class_, false()), include_aliases=True)
@@ -58,30 +61,82 @@ def require_model_name(session: Session, name: str) -> None:
     token = caller(session)
     if token and not matches(token.models, name):
         allowed = ", ".join(token.models or ())
+        if token.is_person:
+            raise Forbidden(f"Your groups do not allow this for the model {name}, only for: {allowed}.")
         raise Forbidden(f"This token may not use the model {name}. It is limited to: {allowed}.")
 
 
 def require_all_models(session: Session) -> None:
-    """Tokens and webhooks reach across models, so only a token that sees all of them may manage those."""
+    """For what reaches across models."""
     token = caller(session)
     if token and token.models is not None:
+        if token.is_person:
+            raise Forbidden("Your groups allow this for some models only. This request needs all models.")
         raise Forbidden("This token is limited to some models. This request needs a token for all models.")
 
 
-def _conditions(token_id: int, regex: str) -> dict[type[Base], Condition]:
-    # Aliases of plain tables: they get no conditions of their own, and correlate with no outer query.
-    def some(table: type[Base], condition: Callable[[Any], Condition]) -> Condition:
-        alias: FromClause = table.__table__.alias()
-        return exists().select_from(alias).where(condition(alias.c)).correlate_except(alias)
+def require_team_admin(session: Session) -> list[str] | None:
+    """For tokens and webhooks. Gives the patterns of the caller's team, or None if they have all models."""
+    token = caller(session)
+    if token is None or token.models is None:
+        return None
+    if not token.team_models:
+        raise Forbidden("This request needs an administrator of all models, or a team administrator.")
+    return token.team_models
 
+
+def require_within_team(session: Session, models: Sequence[str] | None) -> None:
+    """Whatever gives a token or a webhook its patterns asks here."""
+    team = require_team_admin(session)
+    if team and not within(models, team):
+        raise Forbidden(f"A team administrator must give models that lie within: {', '.join(team)}.")
+
+
+def _some(table: type[Base], condition: Callable[[Any], Condition]) -> Condition:
+    """On an alias of the plain table: it gets no conditions, and correlates with no outer query."""
+    alias: FromClause = table.__table__.alias()
+    return exists().select_from(alias).where(condition(alias.c)).correlate_except(alias)
+
+
+def _team_conditions(others: dict[type[Base], Condition], team: Sequence[str]) -> dict[type[Base], Condition]:
+    """A token or a webhook is the team's if its patterns lie within the team's."""
+    wider, names = wider_regex(team), as_regex(team)
+
+    def is_within(patterns: Any) -> Condition:
+        return ~cast(patterns, Text).regexp_match(wider)
+
+    def is_visible(delivery: Any) -> Condition:
+        def of_model(audit: Any) -> Condition:
+            return _some(tables.Model, lambda row: (row.id == audit.model_id) & row.name.regexp_match(names))
+
+        # A webhook that was once wider still has the events of other models.
+        return _some(tables.Webhook, lambda row: (row.id == delivery.webhook_id) & is_within(row.models)) & (
+            (delivery.event == PING)
+            | _some(tables.Audit, lambda row: (row.id == delivery.audit_id) & of_model(row))
+        )
+
+    change, attempt = tables.Change, tables.DeliveryAttempt
+    # The CASE keeps PostgreSQL out of other details: it cannot read JSON in which a text holds NUL.
+    changed = case((change.action.regexp_match(r"^(token|webhook)\."), change.detail["models"].as_string()))
+    return {
+        Token: is_within(Token.models),
+        tables.Login: _some(Token, lambda row: (row.id == tables.Login.token_id) & is_within(row.models)),
+        tables.Webhook: is_within(tables.Webhook.models),
+        tables.Delivery: is_visible(tables.Delivery),
+        attempt: _some(tables.Delivery, lambda row: (row.id == attempt.delivery_id) & is_visible(row)),
+        change: others[change] | is_within(changed),
+    }
+
+
+def _conditions(token_id: int, regex: str) -> dict[type[Base], Condition]:
     def of_model(model_id: Any) -> Condition:
-        return some(tables.Model, lambda row: (row.id == model_id) & row.name.regexp_match(regex))
+        return _some(tables.Model, lambda row: (row.id == model_id) & row.name.regexp_match(regex))
 
     def of_audit(audit_id: Any) -> Condition:
-        return some(tables.Audit, lambda row: (row.id == audit_id) & of_model(row.model_id))
+        return _some(tables.Audit, lambda row: (row.id == audit_id) & of_model(row.model_id))
 
     def of_analysis(analysis_id: Any) -> Condition:
-        return some(tables.Audit, lambda row: (row.analysis_id == analysis_id) & of_model(row.model_id))
+        return _some(tables.Audit, lambda row: (row.analysis_id == analysis_id) & of_model(row.model_id))
 
     sha256 = tables.Blob.sha256
     return {
@@ -105,7 +160,7 @@ def _conditions(token_id: int, regex: str) -> dict[type[Base], Condition]:
         tables.Tensor: of_analysis(tables.Tensor.analysis_id),
         tables.BlobSender: tables.BlobSender.token_id == token_id,
         tables.Blob: or_(
-            some(tables.BlobSender, lambda row: (row.sha256 == sha256) & (row.token_id == token_id)),
-            some(tables.AuditFile, lambda row: (row.sha256 == sha256) & of_audit(row.audit_id)),
+            _some(tables.BlobSender, lambda row: (row.sha256 == sha256) & (row.token_id == token_id)),
+            _some(tables.AuditFile, lambda row: (row.sha256 == sha256) & of_audit(row.audit_id)),
         ),
     }

@@ -1,6 +1,7 @@
 """Registered webhook endpoints."""
 
 import base64
+import json
 import secrets
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -16,7 +17,7 @@ from store.database.columns import now
 from store.database.names import matches
 from store.database.paging import Page, Window, fetch_page
 from store.database.tables import Delivery, Event, Webhook
-from store.database.tables.webhooks import WebhookFormat
+from store.database.tables.webhooks import PING, WebhookFormat
 from store.errors import Conflict, NotFound
 
 ROTATION_OVERLAP = timedelta(days=1)
@@ -34,7 +35,7 @@ def create_webhook(
     models: Sequence[str] | None = None,
     format: WebhookFormat = "standard",
 ) -> Webhook:
-    visibility.require_all_models(session)
+    visibility.require_within_team(session, models)
     webhook = Webhook(
         url=url,
         events=list(dict.fromkeys(events)),
@@ -50,21 +51,38 @@ def create_webhook(
 
 def get_webhook(session: Session, webhook_id: int, *, lock: bool = False) -> Webhook:
     """Whoever changes a webhook or its deliveries locks the webhook first."""
-    visibility.require_all_models(session)
+    team = visibility.require_team_admin(session)
     webhook = session.get(Webhook, webhook_id, with_for_update={"key_share": True} if lock else None)
     if webhook is None:
         raise NotFound(f"There is no webhook {webhook_id}.")
+    if lock and team:
+        _require_no_other_events(session, webhook, team)
     return webhook
 
 
+def _require_no_other_events(session: Session, webhook: Webhook, team: Sequence[str]) -> None:
+    """A webhook that was once wider may have events queued that a team must not redirect or drop."""
+    # The plain table, since the session hides just these rows.
+    rows = Delivery.__table__.c
+    queued = select(rows.body).where(
+        rows.webhook_id == webhook.id, rows.status == "pending", rows.event != PING
+    )
+    if not all(matches(team, json.loads(body)["data"]["model"]) for body in session.scalars(queued).all()):
+        raise Conflict(
+            f"Webhook {webhook.id} still has events of other models to send. "
+            "Until then, only an administrator of all models can change it."
+        )
+
+
 def list_webhooks(session: Session, window: Window) -> Page[Webhook]:
-    visibility.require_all_models(session)
+    visibility.require_team_admin(session)
     return fetch_page(session, select(Webhook), Webhook.id, window)
 
 
 def edit_webhook(session: Session, webhook_id: int, changes: Mapping[str, Any]) -> Webhook:
     """`changes` may have `enabled` and any of _EDITABLE. Pending deliveries take the new URL and format."""
     webhook = get_webhook(session, webhook_id, lock=True)
+    visibility.require_within_team(session, changes.get("models", webhook.models))
     edited = [name for name in _EDITABLE if name in changes and changes[name] != getattr(webhook, name)]
     for name in edited:
         setattr(webhook, name, list(dict.fromkeys(changes[name])) if name == "events" else changes[name])
@@ -95,7 +113,7 @@ def require_enabled(webhook: Webhook) -> None:
 
 
 def delete_webhook(session: Session, webhook_id: int) -> None:
-    webhook = get_webhook(session, webhook_id)
+    webhook = get_webhook(session, webhook_id, lock=True)
     record_webhook_change(session, "webhook.deleted", webhook)
     session.delete(webhook)
 

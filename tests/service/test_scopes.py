@@ -14,7 +14,7 @@ from workers.context import Context
 SCOPES = ["read", "upload", "admin"]
 # The first line that matches gives the scope. It is written apart from the views, so as to check them.
 NEEDED = [
-    (r"GET /(healthz|readyz|metrics|openapi\.json|static/.*|docs(/.*)?)|\w+ /login", "public"),
+    (r"GET /(healthz|readyz|metrics|openapi\.json|static/.*|docs(/.*)?)|\w+ /login(/.*)?", "public"),
     (r"\w+ (/api/v1)?/(tokens|webhooks|deliveries|changes|settings)(/.*)?", "admin"),
     (r"\w+ /api/v1/blobs/.*", "upload"),
     (r"(GET|HEAD) .*|POST /logout", "read"),

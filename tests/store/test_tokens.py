@@ -7,7 +7,7 @@ from store.database.paging import Window
 def test_a_new_admin_setting_ends_the_old_token_and_its_logins_permanently(database):
     with database.write() as session:
         ensure_admin_token(session, "first")
-        login = start_login(session, find_token(session, "first"))
+        login = start_login(session, find_token(session, "first").id)
     for secret, logged_in in (("first", True), ("second", False), ("first", False)):
         with database.write() as session:
             assert ensure_admin_token(session, secret) is None

@@ -1,6 +1,6 @@
 """The SQL schema. A change here needs a migration, and a new table a line in store/database/visibility.py."""
 
-from store.database.tables.access import Change, FailedLogin, Login, Origin, Scope, SharedValue, Token
+from store.database.tables.access import Change, FailedLogin, Login, Origin, Person, Scope, SharedValue, Token
 from store.database.tables.aliases import Alias, AliasMove
 from store.database.tables.analyses import Graph, GraphKind, Layout, StoredAnalysis, Tensor, TensorRead
 from store.database.tables.audits import (
@@ -49,6 +49,7 @@ __all__ = [
     "Model",
     "Origin",
     "PatternPolicy",
+    "Person",
     "Reaudit",
     "ReauditItem",
     "ReauditOutcome",

@@ -1,0 +1,474 @@
+"""Single sign-on against a provider on loopback."""
+
+import hashlib
+import hmac
+import json
+import re
+import socket
+import subprocess
+import sys
+import time
+from datetime import timedelta
+from html import unescape
+
+import httpx
+import pytest
+from flask import Response
+from joserfc import jwt
+from joserfc.jwk import ECKey
+from sqlalchemy import select
+
+from service import oidc
+from service.auth import LOGIN_KEY
+from store.database.columns import now
+from store.database.tables import Login, Person, Token
+from store.errors import SetupError
+from store.settings import load_settings
+from tests.servers import unique
+from tests.service.provider import (
+    CLIENT_ID,
+    DISCOVERY,
+    KEYS,
+    TOKEN,
+    USERINFO,
+    Provider,
+    base64url,
+    callback_for,
+    web_beside,
+)
+from tests.service.uploads import sound
+
+TEAM = unique("vision")
+GROUPS = {
+    "staff": {"scope": "read"},
+    "leads": {"scope": "admin", "models": [f"{TEAM}-*"], "team_admin": True},
+    "owners": {"scope": "admin"},
+}
+# For what does not depend on the database.
+once = pytest.mark.parametrize("backend", ["sqlite"], indirect=True, scope="session")
+
+
+@pytest.fixture(scope="module")
+def running_provider():
+    with Provider() as running:
+        yield running
+
+
+@pytest.fixture
+def provider(running_provider):
+    yield running_provider
+    running_provider.edits.clear()
+
+
+@pytest.fixture(scope="module")
+def web(service, running_provider):
+    with web_beside(service, **running_provider.settings(GROUPS)) as running:
+        yield running
+
+
+@pytest.fixture
+def other_web(service, provider):
+    return lambda groups=GROUPS, **settings: web_beside(service, **provider.settings(groups) | settings)
+
+
+def is_logged_in(browser):
+    return browser.get("/api/v1/models").status_code == 200
+
+
+def attempt(web, provider, **claims):
+    browser = web.browser()
+    subject = provider.person(**claims or {"groups": ["staff"]})
+    return browser, browser.get(callback_for(browser, provider, subject))
+
+
+def assert_refused(browser, reply, cause, status=401):
+    assert (reply.status_code, is_logged_in(browser)) == (status, False)
+    assert cause in unescape(reply.text)
+
+
+def without(name):
+    return lambda claims: {key: value for key, value in claims.items() if key != name}
+
+
+@once
+def test_a_login_uses_pkce_and_keeps_its_verifier_from_the_address(web, provider):
+    browser = web.browser()
+    started = browser.get("/login/sso")
+    asked = httpx.URL(started.headers["Location"]).params
+    assert (asked["response_type"], asked["redirect_uri"]) == ("code", f"{web.url}/login/callback")
+    assert {base64url(hashlib.sha256(value.encode()).digest()) for value in asked.values()}.isdisjoint(
+        {asked["code_challenge"]}
+    )
+    assert {"Secure", "HttpOnly", "SameSite=Lax"} < set(started.headers["Set-Cookie"].split("; "))
+    callback = provider.answer(started.headers["Location"], sub=provider.person(groups=["staff"]))
+    assert browser.get(callback).status_code == 303
+    assert provider.verified_codes[-1] == httpx.URL(callback).params["code"]
+    assert list(browser.cookies) == ["weighbridge_session"]
+    assert is_logged_in(browser)
+
+
+@once
+def test_a_callback_works_only_in_the_browser_that_began_it_with_its_own_state(web, provider):
+    browser, stranger = web.browser(), web.browser()
+    subject = provider.person(groups=["staff"])
+    callback, strangers = (httpx.URL(callback_for(one, provider, subject)) for one in (browser, stranger))
+    state = callback.params["state"]
+    for wrong in (callback.copy_set_param("state", text) for text in ("", "wrong", f"{state[:-1]}x", "é;\n")):
+        assert_refused(browser, browser.get(wrong), "began in another browser")
+    assert_refused(stranger, stranger.get(callback), "began in another browser")
+    stolen_code = strangers.copy_set_param("code", callback.params["code"])
+    assert_refused(stranger, stranger.get(stolen_code), "PKCE verification failed")
+    assert browser.get(callback).status_code == 303
+
+
+@once
+def test_a_replayed_callback_is_refused_even_with_a_copy_of_its_cookie(web, provider):
+    browser, copy = web.browser(), web.browser()
+    callback = callback_for(browser, provider, provider.person(groups=["staff"]))
+    copy.cookies.update(browser.cookies)
+    assert browser.get(callback).status_code == 303
+    browser.cookies.delete("weighbridge_session")
+    assert_refused(browser, browser.get(callback), "was used already")
+    assert_refused(copy, copy.get(callback), "invalid_grant")
+
+
+@once
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"nonce": "other"}, "'nonce'"),
+        ({"aud": "other"}, "'aud'"),
+        ({"aud": "other", "azp": CLIENT_ID}, "'aud'"),
+        ({"aud": [CLIENT_ID, "other"], "azp": "other"}, "'azp'"),
+        ({"iss": "https://other.test"}, "'iss'"),
+        ({"exp": int(time.time()) - 300}, "expired"),
+        ({"sub": ""}, "'sub'"),
+        ({"sub": 7}, "'sub'"),
+        *(({name: None}, f"'{name}'") for name in ("nonce", "aud", "iss", "exp", "sub")),
+    ],
+    ids=str,
+)
+def test_an_id_token_with_a_wrong_or_missing_claim_is_refused(web, provider, changes, cause):
+    provider.reissue(lambda claims: {k: v for k, v in (claims | changes).items() if v is not None})
+    assert_refused(*attempt(web, provider), cause)
+
+
+def unsigned(header, claims, _key):
+    parts = (header | {"alg": "none"}, claims)
+    return "".join(f"{base64url(json.dumps(part).encode())}." for part in parts)
+
+
+def signed_by_a_stranger(header, claims, _key):
+    return jwt.encode(header, claims, ECKey.generate_key())
+
+
+def signed_with_the_public_key_as_secret(header, claims, key):
+    signed = ".".join(base64url(json.dumps(part).encode()) for part in (header | {"alg": "HS256"}, claims))
+    return f"{signed}.{base64url(hmac.digest(key.as_pem(private=False), signed.encode(), 'sha256'))}"
+
+
+@once
+@pytest.mark.parametrize(
+    "sign", [unsigned, signed_by_a_stranger, signed_with_the_public_key_as_secret, lambda *_: "not.a.token"]
+)
+def test_an_id_token_that_the_provider_did_not_sign_is_refused(other_web, provider, sign):
+    listed = {"id_token_signing_alg_values_supported": ["none", "HS256", "ES256"]}
+    provider.edits[DISCOVERY] = lambda document: document | listed
+    provider.reissue(sign=sign)
+    with other_web() as web:
+        assert_refused(*attempt(web, provider), "ID token is not valid")
+
+
+@once
+def test_a_new_key_works_at_once_and_a_withdrawn_one_does_not(web, provider):
+    assert is_logged_in(attempt(web, provider)[0])
+    provider.reissue()
+    assert is_logged_in(attempt(web, provider)[0])
+    del provider.edits[TOKEN]
+    assert_refused(*attempt(web, provider), "ID token is not valid")
+
+
+@once
+def test_a_refusal_by_the_provider_is_shown_as_text_and_keeps_the_page(web, provider):
+    browser = web.browser()
+    callback = httpx.URL(callback_for(browser, provider, provider.person(), next="/models/a"))
+    reply = browser.get(callback.copy_merge_params({"error": "access_denied", "error_description": "<b>No"}))
+    assert_refused(browser, reply, "refused the login: access_denied (<b>No)")
+    assert "<b>" not in reply.text
+    assert "/login/sso?next=%2Fmodels%2Fa" in reply.text
+    callback = httpx.URL(callback_for(browser, provider, provider.person(groups=["staff"])))
+    assert_refused(browser, browser.get(callback.copy_set_param("iss", "https://other.test")), "from another")
+
+
+@once
+@pytest.mark.parametrize(
+    ("path", "edit", "cause", "status"),
+    [
+        (TOKEN, without("id_token"), "sent no ID token", 401),
+        (TOKEN, lambda _: Response("down", 502), "token endpoint answered with status 502", 503),
+        (TOKEN, lambda _: Response("<html>"), "token endpoint", 503),
+        (TOKEN, lambda _: Response("[]"), "token endpoint", 503),
+        (KEYS, lambda _: {"keys": []}, "key set gave a reply that cannot be read", 503),
+        (USERINFO, lambda _: Response("", 500), "userinfo endpoint answered with status 500", 503),
+        (USERINFO, lambda claims: claims | {"sub": "other", "groups": ["owners"]}, "another person", 401),
+    ],
+)
+def test_a_bad_reply_of_the_provider_is_named(web, provider, path, edit, cause, status):
+    provider.edits[path] = edit
+    assert_refused(*attempt(web, provider, name="In no group"), cause, status)
+
+
+@once
+def test_a_provider_that_is_down_hangs_or_is_another_leaves_token_login_working(
+    service, other_web, provider, monkeypatch
+):
+    def assert_unavailable(web, cause):
+        browser = web.browser()
+        assert_refused(browser, browser.get("/login/sso"), cause, 503)
+
+    with other_web() as web:
+        for changes, cause in (
+            ({"issuer": "https://other.test"}, "calls itself https://other.test"),
+            ({"jwks_uri": None}, "has no valid jwks_uri"),
+            ({"authorization_endpoint": "javascript:0"}, "must start with https://"),
+        ):
+            provider.edits[DISCOVERY] = lambda document, changes=changes: document | changes
+            assert_unavailable(web, cause)
+        provider.edits.clear()
+        assert is_logged_in(attempt(web, provider)[0])
+
+    monkeypatch.setattr(oidc, "TIMEOUT_SECONDS", 0.05)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with other_web(oidc_issuer=f"http://127.0.0.1:{silent.getsockname()[1]}") as web:
+            assert_unavailable(web, "cannot be reached")
+            silent.listen()
+            assert_unavailable(web, "did not answer within")
+            browser = web.browser()
+            browser.post("/login", data={"token": service.new_token("read")["token"]})
+            assert is_logged_in(browser)
+
+
+@once
+def test_an_issuer_may_end_in_a_slash(other_web, provider):
+    issuer = f"{provider.url}/"
+    with other_web(oidc_issuer=issuer) as web:
+        assert is_logged_in(attempt(web, provider)[0])
+    provider.edits[DISCOVERY] = lambda document: document | {"issuer": issuer}
+    provider.reissue(lambda claims: claims | {"iss": issuer})
+    with other_web() as web:
+        assert is_logged_in(attempt(web, provider)[0])
+
+
+@once
+@pytest.mark.parametrize(
+    ("listed", "setting", "expected"),
+    [
+        (["openid", "email", "profile"], None, "openid profile email"),
+        (["openid", "groups", "email", "profile", "phone"], None, "openid profile email groups"),
+        (None, None, "openid profile email"),
+        (["openid", "groups"], "email roles", "openid email roles"),
+    ],
+)
+def test_the_groups_scope_is_asked_for_where_it_is_listed(other_web, provider, listed, setting, expected):
+    provider.edits[DISCOVERY] = lambda document: document | {"scopes_supported": listed}
+    with other_web(oidc_scopes=setting) as web:
+        assert httpx.URL(web.browser().get("/login/sso").headers["Location"]).params["scope"] == expected
+
+
+@once
+@pytest.mark.parametrize(
+    ("claim", "claims"),
+    [
+        ("groups", {"groups": "staff"}),
+        ("groups", {"groups": [7, None, {"a": 1}, "staff"]}),
+        ("realm_access.roles", {"realm_access": {"roles": ["staff"]}}),
+        ("https://example.com/groups", {"https://example.com/groups": ["staff"]}),
+    ],
+)
+def test_groups_are_read_in_the_forms_that_providers_use(other_web, provider, claim, claims):
+    provider.edits[DISCOVERY] = lambda document: (
+        document | {"token_endpoint_auth_methods_supported": ["client_secret_post"]}
+    )
+    with other_web(oidc_groups_claim=claim) as web:
+        assert is_logged_in(attempt(web, provider, **claims)[0])
+
+
+@once
+def test_groups_come_from_userinfo_if_the_id_token_has_none(web, provider):
+    provider.reissue(without("groups"))
+    assert is_logged_in(attempt(web, provider, groups=["staff"], name="Ada")[0])
+    assert_refused(*attempt(web, provider, _claim_names={"groups": "src1"}), "too many groups")
+
+
+@pytest.mark.parametrize(
+    "claims", [{"groups": ["Staff", "<i>"]}, {"groups": "staff, owners"}, {"name": "Ada"}]
+)
+@once
+def test_a_person_in_no_mapped_group_gets_nothing(web, provider, database, claims):
+    browser, reply = attempt(web, provider, subject=(subject := unique()), **claims)
+    assert_refused(browser, reply, "You are in no group that has access", 403)
+    assert "<i>" not in reply.text
+    with database.read() as session:
+        assert session.scalar(select(Person).filter_by(subject=subject)) is None
+
+
+@once
+def test_two_tabs_log_in_through_any_web_process_under_a_path(other_web, provider):
+    url, subject = "https://weighbridge.test/ml/audit", provider.person(groups=["staff"])
+    pages = {
+        "/models/a?b=c%20d;é": "/ml/audit/models/a?b=c%20d;%C3%A9",
+        "//other.test": "/ml/audit/",
+        "https://other.test": "/ml/audit/",
+        "/" + "a" * 5000: "/ml/audit/",
+    }
+    with other_web(url=url) as first, other_web(url=url) as second:
+        browser, same_browser = first.browser(), second.browser()
+        assert f'href="{url}/login/sso"' in browser.get("/login").text
+        callbacks = [callback_for(browser, provider, subject, next=page) for page in pages]
+        same_browser.cookies.update(browser.cookies)
+        assert [same_browser.get(one).headers["Location"] for one in callbacks] == list(pages.values())
+        assert is_logged_in(same_browser)
+
+
+def test_a_login_follows_the_settings_the_latest_groups_and_its_lifetime(web, other_web, provider, database):
+    subject = provider.person(groups=["owners", "unmapped"])
+    browser = web.log_in(provider, subject)
+
+    def statuses(**settings):
+        with other_web(**settings) as changed:
+            same = changed.browser()
+            same.cookies.update(browser.cookies)
+            return [same.get(f"/api/v1/{route}").status_code for route in ("models", "tokens")]
+
+    assert statuses(groups={"unmapped": {"scope": "read"}}) == [200, 403]
+    assert statuses(groups={"staff": {"scope": "read"}}) == [401, 401]
+    assert statuses(oidc_issuer="https://other.test") == statuses(oidc_issuer=None) == [401, 401]
+    assert browser.get("/api/v1/tokens").status_code == 200
+
+    web.log_in(provider, provider.person(subject, groups=["staff"]))
+    assert browser.get("/api/v1/tokens").status_code == 403
+    assert attempt(web, provider, subject=subject, groups=[])[1].status_code == 403
+    assert not is_logged_in(browser)
+
+    browser = web.log_in(provider, subject := provider.person(groups=["staff"]))
+    with database.write() as session:
+        person = session.scalar(select(Person).filter_by(subject=subject))
+        login = session.scalars(select(Login).filter_by(token_id=person.id)).one()
+        assert round((login.expires_at - now()) / timedelta(hours=1)) == 12
+        login.expires_at = now()
+    assert not is_logged_in(browser)
+
+
+def test_changes_and_waivers_name_the_person_who_stays_the_same_under_a_new_name(service, web, provider):
+    model = service.audit(sound(), model=unique(TEAM))["model"]
+    first, second = unique("person"), unique("person")
+    for subject, name in ((first, "Ada\nByron"), (first, "Ada King"), (second, "Ada King")):
+        provider.person(subject, groups=["leads"], name=name, email="ada@example.com")
+        waiver = {"rule": "graph.cycle", "reason": "Known"}
+        reply = web.log_in(provider, subject).post(f"/api/v1/models/{model}/waivers", json=waiver)
+        assert reply.json()["created_by"] == f"{' '.join(name.split())} (ada@example.com)"
+    namesake, renamed, original = service.get("/changes", model=model)["items"]
+    assert (original["actor"], original["token_id"]) == ("Ada Byron (ada@example.com)", None)
+    assert original["person_id"] == renamed["person_id"] != namesake["person_id"]
+    assert service.get("/changes", person_id=original["person_id"])["items"] == [renamed, original]
+
+
+def test_a_persons_login_is_no_api_token(service, web, provider, database):
+    name = unique("Ada")
+    browser = web.log_in(provider, provider.person(groups=["owners"], name=name))
+    with database.read() as session:
+        row = session.scalars(select(Token).filter_by(name=name)).one()
+    assert name not in service.api.get("/tokens").text
+    assert service.api.delete(f"/tokens/{row.id}").status_code == 404
+    cookie = browser.cookies["weighbridge_session"]
+    login = web.app.session_interface.get_signing_serializer(web.app).loads(cookie)[LOGIN_KEY]
+    for secret in (cookie, login, row.secret_hash):
+        reply = web.browser().get("/api/v1/models", headers={"Authorization": f"Bearer {secret}"})
+        assert reply.status_code == 401
+    assert browser.post("/logout").status_code == 303
+    assert not is_logged_in(browser)
+
+
+def test_what_a_person_makes_for_a_team_lasts_a_year_and_reaches_no_further(service, web, provider):
+    browser = web.log_in(provider, provider.person(groups=["leads", "staff"], name="Ada"))
+
+    def create(**fields):
+        return browser.post("/api/v1/tokens", json={"name": "ci", "scope": "read"} | fields)
+
+    assert [create(**fields).status_code for fields in ({}, {"models": ["other"]})] == [403, 403]
+    late = (now() + timedelta(days=366)).isoformat()
+    assert create(models=[f"{TEAM}-a"], expires_at=late).status_code == 422
+    token = create(models=[f"{TEAM}-a"]).json()
+    assert (token["created_by"], token["expires_at"][:7]) == ("Ada", f"{now() + timedelta(days=365):%Y-%m}")
+    browser.post("/logout")
+    assert service.client(token["token"]).get("/models").status_code == 200
+
+
+@once
+def test_administrators_see_the_groups_that_are_theirs(web, provider):
+    def shown(group):
+        subject = provider.person(groups=[group])
+        page = web.log_in(provider, subject).get("/settings/groups").text
+        return re.findall(
+            r'class="wraps">(staff|leads|owners)\b\s*<td data-label="Scope"', page
+        ), subject in page
+
+    assert shown("owners") == (["leads", "owners", "staff"], True)
+    assert shown("leads")[0] == ["leads"]
+    assert (
+        "<h2>People"
+        not in web.log_in(provider, provider.person(groups=["leads"])).get("/settings/groups").text
+    )
+
+
+def test_with_no_issuer_there_is_no_single_sign_on_and_authlib_is_not_loaded(tmp_path):
+    script = """if True:
+        import sys
+        from service.app import create_app
+        from store.database.schema import migrate
+        from store.settings import Settings
+        from workers.context import Context
+
+        context = Context.open(Settings(data_dir=sys.argv[1], database_url=None, broker_url=None))
+        migrate(context.database)
+        client = create_app(context, "http://localhost").test_client()
+        assert "single sign-on" not in client.get("/login").text
+        assert [client.get(f"/login/{step}").status_code for step in ("sso", "callback")] == [404, 404]
+        assert not {"authlib", "joserfc"} & set(sys.modules)
+    """
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("ISSUER", "login.example.com", "must start with https://"),
+        ("ISSUER", "http://login.example.com", "must start with https://"),
+        ("ISSUER", "https://example.com/.well-known/openid-configuration", "must be the issuer alone"),
+        ("CLIENT_ID", "", "must be set"),
+        ("CLIENT_SECRET", "", "must be set"),
+        ("GROUPS", "", "must be set"),
+        ("GROUPS", "{}", "must be set"),
+        ("GROUPS", "a=read", "is not valid JSON"),
+        ("GROUPS", "[]", "must be a JSON object"),
+        ("GROUPS", '{"a": "read"}', "the group 'a' needs an object with a scope"),
+        ("GROUPS", '{"a": {"scope": "write"}}', "the group 'a', scope: Input should be 'read'"),
+        ("GROUPS", '{"a": {"scope": "admin", "model": ["a"]}}', "the group 'a', model: Extra"),
+        ("GROUPS", '{"a": {"scope": "admin", "models": []}}', "the group 'a', models: "),
+        ("GROUPS", '{"a": {"scope": "read", "models": ["a"], "team_admin": true}}', "the group 'a': A team"),
+        ("GROUPS", '{"a": {"scope": "read"}, "a": {"scope": "admin"}}', "has 'a' twice"),
+    ],
+)
+def test_a_bad_setting_stops_the_start_and_is_named(monkeypatch, name, value, error):
+    valid = {
+        "ISSUER": "https://example.com",
+        "CLIENT_ID": "a",
+        "CLIENT_SECRET": "b",
+        "GROUPS": json.dumps(GROUPS),
+    }
+    for key, text in (valid | {name: value}).items():
+        monkeypatch.setenv(f"WEIGHBRIDGE_OIDC_{key}", text)
+    with pytest.raises(SetupError, match=f"^WEIGHBRIDGE_OIDC_{name}: {re.escape(error)}"):
+        load_settings()
