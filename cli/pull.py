@@ -92,9 +92,9 @@ def pull_model(server: Server, reference: str, given: Path) -> PullResult:
 def pull(reference: str, folder: Path, timeout: float, url: str | None) -> None:
     """Download the files of a passing audit.
 
-    REF is an alias, a version or `latest`. FOLDER is new, empty, or holds an earlier pull of the model. It
-    changes only once every file has arrived with the right hash, and gets model.sig if the audit was
-    promoted. A pull that was cut continues when it is run again.
+    REF is an alias, a version, `latest` or `audit:ID`. FOLDER is new, empty, or holds an earlier pull of the
+    model. It changes only once every file has arrived with the right hash, and gets model.sig if the audit
+    was promoted. A pull that was cut continues when it is run again.
 
     \b
     Example:

@@ -3,7 +3,6 @@
 import re
 import sys
 from typing import Annotated, Any, TypeVar
-from urllib.parse import quote
 
 import msgspec
 from msgspec import Meta, Struct
@@ -13,6 +12,7 @@ from audit.signatures.envelope import unverified_statement
 from audit.signatures.statement import BadSignature, is_ignored
 from cli.client import Server, reason_of
 from cli.options import NoVerdict
+from cli.references import resolve
 
 _Reply = TypeVar("_Reply")
 _NEVER_STORED = re.compile(r"[\x00-\x1f\\\ud800-\udfff]|^.:/")
@@ -64,8 +64,7 @@ def path_problem(path: str, platform: str = sys.platform) -> str | None:
 
 
 def passing_audit(server: Server, name: str, ref: str) -> Audit:
-    route = f"models/{quote(name, safe='')}/versions/{quote(ref, safe='')}"
-    audit = _checked(server.json("GET", route), Audit)
+    audit = _checked(resolve(server, name, ref), Audit)
     if audit.overturned:
         state = f"passed, but the same files failed when they were run again (audit {audit.superseded_by_id})"
     elif audit.verdict != "pass":

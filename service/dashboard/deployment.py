@@ -14,7 +14,7 @@ from service.signing_key import NoKey, signing_key
 from service.state import state
 from store.database.tables import Audit, AuditFile
 from store.errors import Conflict
-from store.inventory.aliases import aliases_of, promotion_refusal
+from store.inventory.aliases import promotion_refusal
 from store.inventory.references import resolve
 
 blueprint = Blueprint("deployment", __name__)
@@ -29,11 +29,10 @@ class Deployment:
     """Of the key, if the audit is signed."""
 
 
-def _reference(session: Session, audit: Audit) -> str | None:
+def _reference(session: Session, audit: Audit) -> str:
     """One that stands for this very audit. A version stands for its last run, and an alias may move."""
-    if resolve(session, audit.model.name, audit.version).id == audit.id:
-        return audit.version
-    return next((a.name for a in aliases_of(session, audit.model) if a.audit_id == audit.id), None)
+    is_last = resolve(session, audit.model.name, audit.version).id == audit.id
+    return f"{audit.model.name}@{audit.version if is_last else f'audit:{audit.id}'}"
 
 
 def deployment_of(session: Session, audit: Audit, files: Sequence[AuditFile]) -> Deployment | None:
@@ -48,12 +47,8 @@ def deployment_of(session: Session, audit: Audit, files: Sequence[AuditFile]) ->
         offer.fingerprint = fingerprint(key_for(session, audit).public_key())
     except Conflict as refusal:
         offer.notes.append(str(refusal))
-    if (ref := _reference(session, audit)) is None:
-        offer.notes.append(
-            f"`{name}@{audit.version}` now stands for a later audit. To pull this one, promote it."
-        )
-        return offer
-    offer.commands.append(shlex.join(["weighbridge", "pull", f"{name}@{ref}", name, "--url", state().url]))
+    pull = ["weighbridge", "pull", _reference(session, audit), name, "--url", state().url]
+    offer.commands.append(shlex.join(pull))
     if offer.fingerprint:
         offer.commands.append(f"weighbridge verify {name} --key weighbridge.pub --model {name}")
     return offer
