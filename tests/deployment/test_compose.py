@@ -55,11 +55,12 @@ def test_only_the_web_service_is_published_and_only_on_loopback(services):
     assert ports == [("web", "127.0.0.1")]
 
 
-def test_every_setting_can_be_given_and_only_the_web_service_gets_the_admin_token(services):
+def test_every_setting_can_be_given_and_only_the_web_service_gets_the_secrets(services):
+    secrets = {f"{PREFIX}{name}" for name in ("ADMIN_TOKEN", "SIGNING_KEY", "OIDC_CLIENT_SECRET")}
     settings = {PREFIX + name.upper() for name in Settings.model_fields} - {f"{PREFIX}DATA_DIR"}
     for name in ("web", "audits", "webhooks"):
         passed = {variable for variable in services[name]["environment"] if variable.startswith(PREFIX)}
-        assert passed == settings - (set() if name == "web" else {f"{PREFIX}ADMIN_TOKEN"})
+        assert passed == settings - (set() if name == "web" else secrets)
 
 
 def test_the_options_of_s3_are_passed_on_only_if_they_are_set(services):

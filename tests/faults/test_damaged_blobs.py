@@ -6,8 +6,12 @@ import httpx
 import pytest
 from sqlalchemy import update
 
+from cli.client import Server
+from cli.options import NoVerdict
+from cli.pull import pull_model
 from store.blobs import FileBlobs, place_of
 from store.database.tables import Blob
+from tests.auditing import write_files
 from tests.servers import ADMIN_TOKEN, Receiver, unique
 from tests.service.uploads import noise, tensors
 
@@ -162,3 +166,18 @@ def test_a_restore_that_is_finished_later_needs_no_upload(storage):
     assert service.api.get(route).status_code == 410
     storage.write(sha256, data)
     assert service.api.get(route).content == data
+
+
+def test_a_pull_continues_from_a_range_and_is_never_given_a_damaged_file(storage, tmp_path, monkeypatch):
+    monkeypatch.setenv("WEIGHBRIDGE_TOKEN", ADMIN_TOKEN)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    data, sha256 = new_model(300_000)
+    reference = f"{storage.service.audit({NAME: data})['model']}@latest"
+    write_files(tmp_path, {f".out.weighbridge-pull/parts/{sha256}-1": data[:1000]})
+    with Server(storage.service.url, 60) as server:
+        assert pull_model(server, reference, tmp_path / "out").downloaded_bytes == len(data) - 1000
+        assert (tmp_path / "out" / NAME).read_bytes() == data
+        decay(storage, sha256, DAMAGES["changed"](data))
+        with pytest.raises(NoVerdict, match=f"copy of {NAME} is damaged"):
+            pull_model(server, reference, tmp_path / "other")
+    assert not (tmp_path / "other").exists()

@@ -106,6 +106,7 @@ def test_the_manuals_commands_back_up_a_running_service_and_restore_it(
     with new_service(tmp_path) as service:
         token, audit = service.new_token("upload")["token"], service.audit(cut())
         report = service.get(f"/audits/{audit['id']}/report")
+        public_key = service.api.get("/signing-key").text
         run_from_manual(service, f"Back up: {kind}")
     shutil.rmtree(service.data_dir)
     if backend != "sqlite":
@@ -115,5 +116,6 @@ def test_the_manuals_commands_back_up_a_running_service_and_restore_it(
         client = service.client(token)
         assert client.get(f"/audits/{audit['id']}/report").json() == report
         assert client.get(f"/audits/{audit['id']}/files/net.bin").content == cut()["net.bin"]
+        assert client.get("/signing-key").text == public_key
         again = service.audit(sound(), client=client, model=audit["model"])
         assert (again["id"], again["version"], again["verdict"]) == (audit["id"] + 1, "2", "pass")
