@@ -29,6 +29,9 @@ inputs:
   policy:
     description: A policy file. By default, weighbridge.toml if there is one.
     default: ""
+  target:
+    description: Runtimes that must load the model, such as onnxruntime@1.17, one on each line.
+    default: ""
   exclude:
     description: Files to leave out, by patterns as in .gitignore, one on each line.
     default: ""
@@ -85,6 +88,7 @@ runs:
         BRANCH: ${{ inputs.branch }}
         PULL_REQUEST: ${{ inputs.pull-request }}
         POLICY: ${{ inputs.policy }}
+        TARGETS: ${{ inputs.target }}
         EXCLUDE: ${{ inputs.exclude }}
         OUTPUTS: ${{ inputs.output }}
         WEIGHBRIDGE_URL: ${{ inputs.url || env.WEIGHBRIDGE_URL }}
@@ -106,6 +110,7 @@ runs:
         if [ -n "$POLICY" ]; then arguments+=("--policy=$POLICY"); fi
         while read -r line; do if [ -n "$line" ]; then arguments+=("--output=$line"); fi; done <<< "$OUTPUTS"
         while read -r line; do if [ -n "$line" ]; then arguments+=("--exclude=$line"); fi; done <<< "$EXCLUDE"
+        while read -r line; do if [ -n "$line" ]; then arguments+=("--target=$line"); fi; done <<< "$TARGETS"
         arguments+=(--)
         while read -r line; do if [ -n "$line" ]; then arguments+=("$line"); fi; done <<< "$PATHS"
         status=0

@@ -36,6 +36,8 @@ class Cause(TypedDict):
     graph: str | None
     nodes: int
     fix: str | None
+    fix_for: list[str]
+    """Those of `releases` that `fix` is meant for. Older ones may need more."""
     silent: bool
 
 
@@ -50,11 +52,13 @@ class Answer(TypedDict):
 
 def _causes(support: Support) -> Iterator[Cause]:
     """The one that sets the bound first. A cause's place and fix are those in its newest release."""
-    found: dict[str, tuple[Obstacle, list[str]]] = {}
+    found: dict[tuple[str, bool], dict[str, Obstacle]] = {}
     for release in reversed(support.releases):
         for obstacle in support.obstacles(release):
-            found.setdefault(obstacle.refusal.subject, (obstacle, []))[1].insert(0, release)
-    for reason, (obstacle, releases) in found.items():
+            found.setdefault((obstacle.refusal.subject, obstacle.refusal.silent), {})[release] = obstacle
+    for (reason, _), by_release in found.items():
+        releases = list(reversed(by_release))
+        obstacle = by_release[releases[-1]]
         yield Cause(
             runtime=support.runtime,
             releases=releases,
@@ -63,6 +67,7 @@ def _causes(support: Support) -> Iterator[Cause]:
             graph=obstacle.need["graph"],
             nodes=obstacle.nodes if obstacle.need["node"] is not None else 0,
             fix=obstacle.refusal.fix,
+            fix_for=[r for r in releases if by_release[r].refusal.fix == obstacle.refusal.fix],
             silent=obstacle.refusal.silent,
         )
 
@@ -88,14 +93,17 @@ def _answer(subject: Subject, analysis: Analysis) -> Answer:
 
 
 def _cause_rows(cause: Cause, format_name: str | None, terminal: Screen) -> Iterator[str]:
-    releases = ranges_text(cause["releases"], RUNTIMES[cause["runtime"]].profile().releases())
+    known = RUNTIMES[cause["runtime"]].profile().releases()
+    releases, fix_for = ranges_text(cause["releases"], known), ranges_text(cause["fix_for"], known)
     at = finding(RuleId.TARGET_UNSUPPORTED, "", node=cause["node"], graph=cause["graph"])
     place = f", at {place_of(at, format_name)}" if cause["node"] else ""
     silent = " The model loads, and then fails or gives wrong results." if cause["silent"] else ""
     more = same_problem(max(cause["nodes"] - 1, 0), "node")
     yield from terminal.row("not on", f"{releases}: {cause['reason']}{place}.{more}{silent}", "warning")
     if cause["fix"]:
-        yield from terminal.row("", cause["fix"], style="info")
+        yield from terminal.row(
+            "", (f"For {fix_for}: " if fix_for != releases else "") + cause["fix"], style="info"
+        )
 
 
 def _answer_rows(answer: Answer, terminal: Screen) -> Iterator[str]:

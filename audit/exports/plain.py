@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from audit.phrases import amount_text, size_text
-from audit.report import ArchitectureEntry, Finding, Part, Report, model_bytes
+from audit.report import ArchitectureEntry, Finding, Part, ReleaseRange, Report, RunsOn, model_bytes
+from audit.targets import range_text
 from parsers.formats import FORMATS
 from parsers.phrases import count_of, listed
 from parsers.problems import RuleId
@@ -144,6 +145,12 @@ def architecture_of(model: Report | Part) -> str | None:
 def runs_on_of(model: Report | Part) -> list[str]:
     """A line for each runtime. Reports of earlier releases have none."""
     return [entry["text"] for entry in model.get("runs_on") or ()]
+
+
+def release_ranges(entry: RunsOn) -> list[tuple[str, ReleaseRange]]:
+    """Each with its text, such as `1.18 to 1.32`."""
+    ends = list(dict.fromkeys(span[end] for span in entry["ranges"] for end in ("first", "last")))
+    return [(range_text(span["first"], span["last"], ends), span) for span in entry["ranges"]]
 
 
 def targets_of(report: Report) -> str:

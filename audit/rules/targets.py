@@ -65,8 +65,8 @@ def refusals(target: Target, support: Support, file: str | None) -> Iterator[Fin
         )
 
 
-def _note(message: str, analysis: Analysis) -> Finding:
-    return finding(RuleId.TARGET_UNSUPPORTED, message, severity="info", file=analysis["entry"])
+def _note(message: str, hint: str, analysis: Analysis) -> Finding:
+    return finding(RuleId.TARGET_UNSUPPORTED, message, hint, severity="info", file=analysis["entry"])
 
 
 def check(analysis: Analysis, targets: Sequence[Target]) -> Iterator[Finding]:
@@ -78,14 +78,14 @@ def check(analysis: Analysis, targets: Sequence[Target]) -> Iterator[Finding]:
         if target.runtime in readers:
             applying.setdefault((target.runtime, target.release()), target)
     if not applying:
-        names = listed(list(dict.fromkeys(map(str, targets))))
-        others = f"Its targets are named {' and '.join(readers)}." if readers else "It has no targets."
-        yield _note(
-            f"No target was applied: {names} cannot judge the format {analysis['format']}. {others}", analysis
-        )
+        names = " or ".join(dict.fromkeys(target.runtime for target in targets))
+        message = f"No target was applied: the format {analysis['format']} is not one for {names}."
+        hint = f"Name a release of {' or '.join(readers)}." if readers else "This format has no targets."
+        yield _note(message, hint, analysis)
     elif (needs := analysis.get("needs")) is None:
         names = listed(list(map(str, applying.values())))
-        yield _note(f"No target was applied: what this model needs of {names} is not known.", analysis)
+        message = f"No target was applied: what this model needs of {names} is not known."
+        yield _note(message, "Fix any errors of the model, or test it in that release.", analysis)
     else:
         supports = {name: Support(RUNTIMES[name], needs) for name in {name for name, _ in applying}}
         for target in applying.values():

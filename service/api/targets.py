@@ -27,6 +27,7 @@ class Runtimes(Output):
 
 class OutcomeQuery(PageQuery):
     target: TargetText
+    alias: str | None = Field(None, description="Only the version that has this alias, and not the latest.")
     outcome: Outcome | None = Field(None, description="By default, both `refused` and `unknown`.")
 
 
@@ -76,14 +77,15 @@ def _model_outcome(name: str, versions: list[releases.VersionOutcome]) -> ModelO
 def list_outcomes(query: OutcomeQuery) -> OutcomePage:
     """List the models that a release of a runtime does not load, or that cannot be told"""
     (target,) = releases.known_targets([query.target])
+    question = releases.Question(target, query.alias)
     with reading() as session:
-        page = releases.list_models(session, target, query.outcome, query.window)
-        versions = releases.version_outcomes(session, target, [model.id for model in page.items])
+        page = releases.list_models(session, question, query.outcome, query.window)
+        versions = releases.version_outcomes(session, question, [model.id for model in page.items])
         return OutcomePage(
             items=[
                 _model_outcome(model.name, versions[model.id]) for model in page.items if versions[model.id]
             ],
             next=page.next,
             release=target.release(),
-            counts=releases.count_outcomes(session, target),
+            counts=releases.count_outcomes(session, question),
         )

@@ -15,6 +15,7 @@ from store.errors import Forbidden, NotFound
 from store.inventory import models, search
 from store.inventory.standing import standings_by_model
 from store.inventory.versions import upload_times
+from store.results import releases
 
 blueprint = Blueprint("inventory", __name__)
 
@@ -26,19 +27,24 @@ _SPARKLINE_POINTS = 12
 @requires("read")
 def page() -> str:
     given = {field.name: request.args.get(field.name, "").strip() for field in fields(search.Search)}
+    wanted = search.Search(**given)
     listing = requested_listing(_ROWS, search.ORDERS, "-uploaded")
     with reading() as session:
         audits, count = search.search_models(
             session,
-            search.Search(**given),
+            wanted,
             listing.order,
             descending=listing.descending,
             rows=listing.rows,
         )
         sizes = {a.id: search.recent_sizes(session, a.model_id, _SPARKLINE_POINTS) for a in audits}
-        aliases = standings_by_model(session, [audit.model_id for audit in audits])
+        model_ids = [audit.model_id for audit in audits]
+        aliases = standings_by_model(session, model_ids)
         totals = search.totals(session)
         uploaded = upload_times(session, audits)
+        question = wanted.question()
+        outcomes = question and releases.version_outcomes(session, question, model_ids)
+        outcome_counts = question and releases.count_outcomes(session, question)
     return render_template(
         "inventory.html",
         aliases=aliases,
@@ -49,6 +55,10 @@ def page() -> str:
         uploaded=uploaded,
         given=given,
         listing=listing,
+        question=question,
+        outcome=wanted.chosen_outcome(),
+        outcomes=outcomes,
+        outcome_counts=outcome_counts,
         url=state().url,
     )
 

@@ -7,10 +7,14 @@ from typing import Any
 from sqlalchemy import ColumnElement, Double, ScalarSelect, any_, bindparam, case, cast, func, select
 from sqlalchemy.orm import QueryableAttribute, Session
 
+from audit.report import BUNDLE
+from audit.targets import lines
+from parsers.runtimes import RUNTIMES
 from store.database.tables import Alias, Audit, Facet, FacetKind, Model
 from store.inventory.audits import UPLOAD_ID
 from store.inventory.standing import standings
 from store.results.facets import facet_join
+from store.results.releases import OUTCOMES, Outcome, Question, known_targets, models_with
 
 FACETS: tuple[FacetKind, ...] = ("rule", "op", "dtype", "architecture")
 # The verdict of a pull request is not its model's.
@@ -40,6 +44,15 @@ class Search:
     rule: str = ""
     op: str = ""
     dtype: str = ""
+    target: str = ""
+    outcome: str = ""
+    """On that target. By default, all that are not known to load."""
+
+    def question(self) -> Question | None:
+        return Question(*known_targets([self.target]), self.alias or None) if self.target else None
+
+    def chosen_outcome(self) -> Outcome | None:
+        return next((outcome for outcome in OUTCOMES if outcome == self.outcome), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +80,8 @@ def search_models(
         query = query.where(wanted.verdict == _STATE)
     if wanted.alias or wanted.standing:
         query = query.where(_with_alias(session, wanted.alias, wanted.standing))
+    if question := wanted.question():
+        query = query.where(Model.id.in_(models_with(question, wanted.chosen_outcome())))
     if wanted.format:
         query = query.where(Audit.format == wanted.format)
     for kind in FACETS:
@@ -122,8 +137,15 @@ def choices(session: Session) -> dict[str, Sequence[str | None]]:
     formats = select(Audit.format).where(_among_latest(session), Audit.format.is_not(None))
     values = select(Facet.value).join(Model, Model.latest_audit_id == Facet.audit_id).distinct()
     names = select(Alias.name).distinct().order_by(Alias.name).limit(_MAX_CHOICES)
+    present = session.scalars(formats.distinct().order_by(Audit.format)).all()
     return {
-        "format": session.scalars(formats.distinct().order_by(Audit.format)).all(),
+        "format": present,
+        "target": [
+            f"{name}@{line}"
+            for name, runtime in RUNTIMES.items()
+            if {*runtime.formats, BUNDLE} & set(present)
+            for line in reversed(lines(runtime.profile().releases()))
+        ],
         "alias": session.scalars(names).all(),
     } | {
         kind: session.scalars(

@@ -43,6 +43,13 @@ class VersionOutcome:
     reason: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class Question:
+    target: Target
+    alias: str | None = None
+    """Ask only about the versions that have it."""
+
+
 def known_targets(texts: Iterable[str]) -> tuple[Target, ...]:
     try:
         return parse_targets(texts)
@@ -66,16 +73,15 @@ def range_rows(runs_on: Iterable[RunsOn]) -> Iterator[dict[str, object]]:
             }
 
 
-def _versions() -> Subquery:
+def _versions(alias: str | None) -> Subquery:
     """An alias stays on the audit that was promoted, and a rerun of that may know more."""
     promoted = aliased(Audit)
     rerun = select(promoted.superseded_by_id).where(promoted.id == Alias.audit_id).scalar_subquery()
-    latest = select(
-        Model.id.label("model_id"), Model.latest_audit_id.label("audit_id"), null().label("alias")
-    )
-    return union_all(
-        latest, select(Alias.model_id, func.coalesce(rerun, Alias.audit_id), Alias.name)
-    ).subquery()
+    audit_id = func.coalesce(rerun, Alias.audit_id).label("audit_id")
+    named = select(Alias.model_id, audit_id, Alias.name.label("alias"))
+    if alias:
+        return named.where(Alias.name == alias).subquery()
+    return union_all(named, select(Model.id, Model.latest_audit_id, null())).subquery()
 
 
 def _in_range(column: Any, audit_id: ColumnElement[int], target: Target) -> ColumnElement[Any]:
@@ -98,27 +104,27 @@ def _grade(audit_id: ColumnElement[int], target: Target) -> ColumnElement[int]:
     return func.coalesce(_in_range(known, audit_id, target), unknown.scalar_subquery())
 
 
-def _graded_models(target: Target) -> Subquery:
-    versions = _versions()
-    worst = func.max(_grade(versions.c.audit_id, target)).label("grade")
+def _graded_models(question: Question) -> Subquery:
+    versions = _versions(question.alias)
+    worst = func.max(_grade(versions.c.audit_id, question.target)).label("grade")
     return select(versions.c.model_id, worst).group_by(versions.c.model_id).subquery()
 
 
-def models_with(target: Target, outcome: Outcome | None) -> Select[int]:
+def models_with(question: Question, outcome: Outcome | None) -> Select[int]:
     """Their ids, as a subquery. With no outcome, all that are not known to load."""
     outcomes = [outcome] if outcome else OUTCOMES[1:]
-    graded = _graded_models(target)
+    graded = _graded_models(question)
     return select(graded.c.model_id).where(graded.c.grade.in_(list(map(OUTCOMES.index, outcomes))))
 
 
-def list_models(session: Session, target: Target, outcome: Outcome | None, window: Window) -> Page[Model]:
+def list_models(session: Session, question: Question, outcome: Outcome | None, window: Window) -> Page[Model]:
     return fetch_page(
-        session, select(Model).where(Model.id.in_(models_with(target, outcome))), Model.id, window
+        session, select(Model).where(Model.id.in_(models_with(question, outcome))), Model.id, window
     )
 
 
-def count_outcomes(session: Session, target: Target) -> dict[Outcome, int]:
-    graded = _graded_models(target)
+def count_outcomes(session: Session, question: Question) -> dict[Outcome, int]:
+    graded = _graded_models(question)
     query = select(graded.c.grade, func.count(Model.id)).join(Model, Model.id == graded.c.model_id)
     counts = dict(session.execute(query.group_by(graded.c.grade)).all())
     return {outcome: counts.get(grade, 0) for grade, outcome in enumerate(OUTCOMES)}
@@ -141,10 +147,10 @@ def _why_unknown(session: Session, audit: Audit, target: Target) -> str:
 
 
 def version_outcomes(
-    session: Session, target: Target, model_ids: Collection[int]
+    session: Session, question: Question, model_ids: Collection[int]
 ) -> dict[int, list[VersionOutcome]]:
     """By model id, the worst first. Versions in a format that the runtime does not read are left out."""
-    versions = _versions()
+    versions, target = _versions(question.alias), question.target
     audit_id = versions.c.audit_id
     query = select(
         Audit, versions.c.alias, _grade(audit_id, target), _in_range(ReleaseRange.reason, audit_id, target)
