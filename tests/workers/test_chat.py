@@ -71,6 +71,20 @@ def test_the_longest_event_is_within_the_limits_of_each_service(letter):
     assert len(message("slack", **longest)["text"].encode()) <= 20_000
 
 
+@pytest.mark.parametrize(
+    ("rollback", "previous", "headline", "before"),
+    [(False, None, "Promoted", []), (True, "3", "Rolled back", ["It was version `3`"])],
+)
+def test_a_promotion_names_the_alias_both_versions_and_the_person(rollback, previous, headline, before):
+    moved = {"alias": "production", "actor": "<a>", "rollback": rollback, "previous_version": previous}
+    assert message("slack", "model.promoted", "2", count=0, **moved)["text"].split("\n") == [
+        f"*{headline}*: `m@production` is now version `2`",
+        "By `&lt;a&gt;`",
+        *before,
+        f"<{URL}|Open the audit>",
+    ]
+
+
 def test_good_and_bad_news_differ_in_colour():
     cards = [card_of(message("teams", "audit.completed", verdict=v)) for v in ("pass", "fail", None)]
     assert [card["body"][0]["inlines"][0]["color"] for card in cards] == ["Good", "Attention", "Attention"]

@@ -42,6 +42,8 @@ def message_of(event: Mapping[str, Any]) -> Message:
     if event["type"] == PING:
         return Message("Weighbridge can reach this channel.")
     data = event["data"]
+    if event["type"] == "model.promoted":
+        return _promotion(data)
     verdict = f", {data['verdict']}" if event["type"] == "audit.completed" else ""
     subject = [": ", _quote(f"{data['model']}@{data['version']}")]
     if data["branch"]:
@@ -49,6 +51,16 @@ def message_of(event: Mapping[str, Any]) -> Message:
     good = data["verdict"] == "pass" and event["type"] != "weights.invalid_size"
     headline = _HEADLINES[event["type"]] + verdict
     return Message(headline, subject, list(_lines(data)), data["url"], "good" if good else "bad")
+
+
+def _promotion(data: Mapping[str, Any]) -> Message:
+    subject = [": ", _quote(f"{data['model']}@{data['alias']}"), " is now version ", _quote(data["version"])]
+    lines = [["By ", _quote(data["actor"])]]
+    if data["previous_version"] is not None:
+        lines.append(["It was version ", _quote(data["previous_version"])])
+    if data["rollback"]:
+        return Message("Rolled back", subject, lines, data["url"])
+    return Message("Promoted", subject, lines, data["url"], "good")
 
 
 def _lines(data: Mapping[str, Any]) -> Iterator[Line]:
