@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 _FIRST_WAIT_SECONDS = 3
 _POLL_SECONDS = 25
-_RANGE_BYTES = 2**25
 _UPLOAD_WAIT_SECONDS = 60
 """The verdict is known by then, and is held back no longer than this for the sake of a diff."""
 
@@ -81,8 +80,7 @@ class StoredSide:
         self._server, self._title, self._audit = server, f"{name}@{ref}", resolve(server, name, ref)
         if self._audit["status"] != "done":
             raise NoVerdict(f"The server has no finished audit of {self._title}.")
-        if overturn := overturn_of(self._audit):
-            click.echo(printable(f"Warning: {overturn}"), err=True)
+        self.warnings = [printable(overturn)] if (overturn := overturn_of(self._audit)) else []
         self._route = f"audits/{self._audit['id']}"
 
     def report(self) -> Report:
@@ -98,16 +96,13 @@ class StoredSide:
         return _by_worker(self._server, before._audit["id"], self._audit["id"], timeout)
 
     def _download(self, file: dict[str, Any], target: Path) -> None:
-        """In ranges, each of which can be asked for again."""
         route, size = f"{self._route}/files/{quote(file['path'])}", file["bytes"]
         digest = hashlib.sha256()
         with target.open("wb") as stream, ProgressMeter(f"Downloading {file['path']}") as meter:
-            for start in range(0, size, _RANGE_BYTES):
-                wanted = {"Range": f"bytes={start}-{min(start + _RANGE_BYTES, size) - 1}"}
-                content = self._server.request("GET", route, headers=wanted).content
-                digest.update(content)
-                stream.write(content)
-                meter(start + len(content), size)
+            for chunk in self._server.download(route, 0, size):
+                digest.update(chunk)
+                stream.write(chunk)
+                meter(stream.tell(), size)
         if digest.hexdigest() != file["sha256"]:
             raise NoVerdict(f"{file['path']} of {self._title} arrived with another SHA-256 than was audited.")
 

@@ -60,11 +60,8 @@ def standings(session: Session, *wanted: ColumnElement[bool]) -> list[Standing]:
         .where(*wanted)
     ).all()
     waivers: dict[int, list[StoredWaiver]] = defaultdict(list)
-    if any(row.waived for row in rows):
-        of_models = select(StoredWaiver).where(
-            StoredWaiver.model_id.in_(select(Alias.model_id).where(*wanted))
-        )
-        for waiver in session.scalars(of_models):
+    if waived := {row.Model.id for row in rows if row.waived}:
+        for waiver in session.scalars(select(StoredWaiver).where(StoredWaiver.model_id.in_(waived))):
             waivers[waiver.model_id].append(waiver)
     found = []
     for row in sorted(rows, key=lambda row: row.name):

@@ -3,9 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from click.testing import CliRunner
 
-from tests.servers import Receiver, unique
-from tests.service.uploads import cut, sound
+from cli.commands import weighbridge
+from cli.status import ModelFailed
+from tests.servers import ADMIN_TOKEN, Receiver, unique
+from tests.service.uploads import cut, noise, sound, tensors
 
 
 class Model:
@@ -130,3 +133,69 @@ def test_webhooks_that_asked_hear_of_a_promotion_by_a_token_that_cannot_see_them
     ]
     assert (events[0]["type"], events[0]["data"]["actor"]) == ("model.promoted", token["name"])
     assert [len(service.get(f"/webhooks/{one['id']}/deliveries")["items"]) for one in (hook, deaf)] == [3, 0]
+
+
+def test_an_audit_whose_files_are_gone_is_neither_promoted_nor_rolled_back_to(service):
+    model = Model(service, versions=1)
+    old = model.upload("old", tensors(weight=noise(model.name)))
+    for audit_id in (old["id"], model.ids[0]):
+        model.promote(audit_id).raise_for_status()
+    (file,) = service.get(f"/audits/{old['id']}/files")["items"]
+    next(service.data_dir.rglob(file["sha256"])).unlink()
+    assert [reply.status_code for reply in (model.promote(old["id"]), model.roll_back())] == [410, 410]
+    assert model.resolve("production") == model.ids[0]
+
+
+def test_a_model_has_the_verdict_of_no_pull_request(service):
+    model = Model(service, versions=0)
+    proposed = model.upload("1.0", cut(), pull_request="true")
+    listed = service.get("/models", limit=1)["items"][0]
+    assert (listed["verdict"], listed["latest"]["id"]) == (None, proposed["id"])
+    released = model.upload("1.0")
+    model.upload("1.0", cut(), pull_request="true")
+    shown = service.get(model.route)
+    assert (shown["verdict"], shown["latest"]["id"]) == ("pass", released["id"])
+
+
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+def test_the_commands_promote_roll_back_and_tell_of_an_overturned_pass(service):
+    model = Model(service, versions=1)
+    name, large = model.name, model.upload("../2", sound(outputs=8))
+    proposed = model.upload("1.0", sound(start=5), pull_request="true")
+    runner = CliRunner(env={"WEIGHBRIDGE_URL": service.url, "WEIGHBRIDGE_TOKEN": ADMIN_TOKEN})
+
+    def run(line):
+        done = runner.invoke(weighbridge, line.replace("NAME", name).split())
+        status = 1 if isinstance(done.exception, ModelFailed) else done.exit_code
+        assert isinstance(done.exception, ModelFailed | SystemExit | None), done.exception
+        return f"{status} {' '.join(done.output.split())}".replace(name, "NAME")
+
+    first = f"version 1.0 (audit {model.ids[0]})"
+    assert run("promote NAME@1.0 staging") == f"0 NAME@staging is now {first}."
+    assert run("promote NAME@staging production") == f"0 NAME@production is now {first}."
+    assert run("promote NAME@1.0 production") == f"0 NAME@production is already {first}."
+    assert run("promote NAME@latest production --from 0.9").startswith(f"2 Error: NAME@production is {first}")
+    assert f"(audit {large['id']}). It was {first}" in run("promote NAME@../2 production --from 1.0")
+    assert "is from a pull request" in run(f"promote NAME@audit:{proposed['id']} production")
+    assert run("promote NAME production").startswith("2 Usage")
+    assert "has no version or alias 9" in run("promote NAME@9 production")
+    assert run("diff NAME@1.0 NAME@staging --exit-code").startswith("0")
+    assert run(f"diff NAME@1.0 NAME@audit:{proposed['id']} --exit-code").startswith("1")
+
+    service.api.put(f"{model.route}/policy", content="max_parameters = 40").raise_for_status()
+    assert "production: The policy has changed since version ../2" in run("alias list NAME")
+    failed = service.api.post(f"/audits/{large['id']}/rerun", params={"wait": 60}).json()
+    audit = service.get(f"/audits/{large['id']}")
+    assert (audit["verdict"], audit["overturned"], audit["superseded_by_id"]) == ("pass", True, failed["id"])
+    overturn = f"NAME@../2 passed in audit {large['id']}, but failed when it was run again"
+    assert run("promote NAME@production other").startswith(f"1 {overturn}")
+    assert run("promote NAME@../2 other").startswith("1 NAME@../2 failed.")
+    assert f"production ../2 {large['id']} fail" in run("alias list NAME")
+
+    assert run("rollback NAME@production").startswith(
+        f"0 NAME@production is now {first}. It was version ../2"
+    )
+    assert run("alias remove NAME@staging") == f"0 NAME@staging is removed. It was {first}."
+    assert run("rollback NAME@staging") == "2 Error: The model NAME has no alias staging."
+    history = run("alias history NAME --limit 2")
+    assert "staging removed 1.0 -" in history and "production rolled_back ../2 1.0" in history

@@ -11,6 +11,8 @@ from store.blobs.retention import Dropped, collect, delete_model
 from store.database.columns import now
 from store.database.tables import Audit, AuditFile, Base, Blob, Delivery, Model, StoredAnalysis
 from store.errors import Conflict
+from store.inventory import aliases
+from store.inventory.models import get_model
 from store.queues import deliveries, webhooks
 from store.results.reports import load_report
 from tests.servers import unique
@@ -198,3 +200,16 @@ def test_a_model_is_not_deleted_before_its_audits_have_ended(database):
         audit = add_audit(session)
     with pytest.raises(Conflict, match=f"Audit {audit.id} of m"), database.write() as session:
         delete_model(session, "m")
+
+
+def test_an_alias_keeps_its_files_and_those_of_its_rollback(database, blobs):
+    contents = (b"two steps back", b"one step back", b"production", b"removed", b"never", b"latest")
+    audits = [upload(database, blobs, content) for content in contents]
+    with database.write() as session:
+        model = get_model(session, "m")
+        for audit, alias in zip(audits, ["production"] * 3 + ["staging"], strict=False):
+            aliases.promote(session, model, alias, audit.id)
+        aliases.remove(session, model, "staging")
+    age(database, days=400)
+    collect(database, blobs, MONTH, dry_run=False)
+    assert kept(blobs, *contents) == [b"one step back", b"production", b"latest"]
