@@ -8,6 +8,12 @@ x-settings: &settings
   # Those without a value are passed on from .env or the shell, if they are set there.
   WEIGHBRIDGE_BLOB_URL:
   WEIGHBRIDGE_PUBLIC_URL:
+  WEIGHBRIDGE_OIDC_ISSUER:
+  WEIGHBRIDGE_OIDC_CLIENT_ID:
+  WEIGHBRIDGE_OIDC_GROUPS:
+  WEIGHBRIDGE_OIDC_GROUPS_CLAIM:
+  WEIGHBRIDGE_OIDC_SCOPES:
+  WEIGHBRIDGE_OIDC_LOGIN_HOURS:
   WEIGHBRIDGE_WEBHOOK_ALLOW:
   WEIGHBRIDGE_MAX_UPLOAD_BYTES:
   WEIGHBRIDGE_AUDIT_SECONDS:
@@ -94,6 +100,7 @@ services:
       WEIGHBRIDGE_ADMIN_TOKEN: ${WEIGHBRIDGE_ADMIN_TOKEN:?Set it in .env, as docs/deployment.md shows}
       # Never for a worker, whose sandboxes open untrusted files.
       WEIGHBRIDGE_SIGNING_KEY:
+      WEIGHBRIDGE_OIDC_CLIENT_SECRET:
     ports:
       - ${WEIGHBRIDGE_PUBLISH:-127.0.0.1:8470}:8470
     healthcheck:

@@ -72,7 +72,7 @@ def choices() -> str:
 
 
 @blueprint.get("/name-note")
-@requires("read")
+@requires("upload")
 def name_note() -> str:
     """What an upload under this name would do, for the upload dialog."""
     name, model, refusal = request.args.get("name", ""), None, None

@@ -5,10 +5,11 @@ from ipaddress import ip_address
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, SecretStr, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import NoDecode
 
 from store.access.grants import Grant
+from store.errors import SetupError
 
 _EXAMPLE = '{"vision": {"scope": "upload", "models": ["vision-*"]}}'
 
@@ -16,9 +17,9 @@ _EXAMPLE = '{"vision": {"scope": "upload", "models": ["vision-*"]}}'
 class SsoSettings(BaseModel):
     oidc_issuer: str | None = None
     """Without a final slash."""
-    oidc_client_id: str | None = Field(default=None, validate_default=True)
-    oidc_client_secret: SecretStr | None = Field(default=None, validate_default=True)
-    oidc_groups: Annotated[dict[str, list[Grant]], NoDecode] = Field(default={}, validate_default=True)
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_groups: Annotated[dict[str, list[Grant]], NoDecode] = {}
     oidc_groups_claim: str = "groups"
     oidc_scopes: str | None = None
     oidc_login_hours: float = Field(default=12, gt=0, le=14 * 24)
@@ -48,12 +49,16 @@ class SsoSettings(BaseModel):
             for name, given in groups.items()
         }
 
-    @field_validator("oidc_client_id", "oidc_client_secret", "oidc_groups")
-    @classmethod
-    def _require_with_issuer(cls, value: object, info: ValidationInfo) -> object:
-        if info.data.get("oidc_issuer") and not value:
-            raise ValueError("must be set, since WEIGHBRIDGE_OIDC_ISSUER is")
-        return value
+    def require_complete_sso(self) -> None:
+        """For the web process alone: a worker is never given the client secret."""
+        required = ("oidc_client_id", "oidc_client_secret", "oidc_groups")
+        if self.oidc_issuer and (missing := [name for name in required if not getattr(self, name)]):
+            raise SetupError(
+                "\n".join(
+                    f"WEIGHBRIDGE_{name.upper()}: must be set, since WEIGHBRIDGE_OIDC_ISSUER is"
+                    for name in missing
+                )
+            )
 
 
 def is_secure_url(url: str) -> bool:

@@ -16,7 +16,7 @@ SCOPES = ["read", "upload", "admin"]
 NEEDED = [
     (r"GET /(healthz|readyz|metrics|openapi\.json|static/.*|docs(/.*)?)|\w+ /login(/.*)?", "public"),
     (r"\w+ (/api/v1)?/(tokens|webhooks|deliveries|changes|settings)(/.*)?", "admin"),
-    (r"\w+ /api/v1/blobs/.*", "upload"),
+    (r"\w+ /api/v1/blobs/.*|GET /name-note", "upload"),
     (r"(GET|HEAD) .*|POST /logout", "read"),
     (r"POST (/api/v1)?/audits(/<int:audit_id>/rerun)?", "upload"),
     (r".*", "admin"),

@@ -13,6 +13,7 @@ from html import unescape
 
 import httpx
 import pytest
+from click.testing import CliRunner
 from flask import Response
 from joserfc import jwt
 from joserfc.jwk import ECKey
@@ -471,4 +472,11 @@ def test_a_bad_setting_stops_the_start_and_is_named(monkeypatch, name, value, er
     for key, text in (valid | {name: value}).items():
         monkeypatch.setenv(f"WEIGHBRIDGE_OIDC_{key}", text)
     with pytest.raises(SetupError, match=f"^WEIGHBRIDGE_OIDC_{name}: {re.escape(error)}"):
-        load_settings()
+        load_settings().require_complete_sso()
+
+
+def test_a_workers_settings_load_without_the_client_secret(tmp_path, provider):
+    settings = provider.settings(GROUPS) | {"oidc_client_secret": "", "data_dir": str(tmp_path)}
+    runner = CliRunner(env={f"WEIGHBRIDGE_{name.upper()}": value for name, value in settings.items()})
+    with runner.isolation():
+        assert load_settings().oidc_issuer == provider.url
