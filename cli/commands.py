@@ -17,6 +17,7 @@ _LOCAL_COMMANDS = {
     "alias": "cli.aliases:alias",
     "pull": "cli.pull:pull",
     "verify": "cli.verify:verify",
+    "reaudit": "cli.reaudit:reaudit",
     "diff": "cli.compare:diff",
     "eval": "cli.evaluate:evaluate",
     "rules": "cli.rules:rules",

@@ -133,8 +133,9 @@ def wait_for_verdict(server: Server, audit: dict[str, Any], timeout: float) -> d
     return audit
 
 
-def _unused_policy_warning(policy: Policy) -> str:
-    return f"{policy.source} was not used, because the model has a stored policy."
+def _unused_policy_warning(policy: Policy, pattern: str | None) -> str:
+    reason = f"is under the policy for {pattern}" if pattern else "has a stored policy"
+    return f"{policy.source} was not used, because the model {reason}."
 
 
 def fetch_outcome(
@@ -146,7 +147,7 @@ def fetch_outcome(
     found, warnings = since_baseline(server, audit, timeout)
     diffs = [(found, f"since {report['baseline']}")] if found else []
     if policy.text is not None and audit["policy_source"] == "stored":
-        warnings.append(_unused_policy_warning(policy))
+        warnings.append(_unused_policy_warning(policy, audit.get("policy_pattern")))
     subject = Subject(report, folder, audit["model"], audit["version"], audit["url"])
     return Outcome([subject], diffs, warnings, printable(audit["url"]))
 
@@ -229,8 +230,9 @@ def upload(
             click.echo("FAIL     There is no model, and there are no files to upload.", err=True)
             raise ModelFailed
         if no_wait:
-            if policy.text is not None and server.json("GET", f"models/{audit['model']}")["has_policy"]:
-                click.echo(f"Warning: {_unused_policy_warning(policy)}", err=True)
+            route = f"models/{audit['model']}/applied-policy"
+            if policy.text is not None and (applied := server.json("GET", route))["source"] == "stored":
+                click.echo(f"Warning: {_unused_policy_warning(policy, applied['pattern'])}", err=True)
             queued = json.dumps({"verdict": None, "reports": [], "audit": audit})
             show((queued if destinations.format_name == "json" else printable(audit["url"])) + "\n")
             return

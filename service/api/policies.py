@@ -19,11 +19,12 @@ from service.state import reading, writing
 from store.database import tables
 from store.database.names import MODEL_NAME_RULE, ModelName
 from store.errors import Invalid, NotFound
-from store.inventory import models, waivers
+from store.inventory import models, policies, waivers
+from store.inventory.applied_policy import applied_policy
 
 blueprint = APIBlueprint("policies", __name__, tag="Models")
 
-_TOML = "application/toml"
+TOML = "application/toml"
 _NAME: TypeAdapter[str] = TypeAdapter(ModelName)
 
 
@@ -54,6 +55,9 @@ class Waiver(Output):
     until: date | None
     status: waivers.WaiverStatus
     created_by: str
+    by_team: bool = Field(
+        description="A token that is limited to some models made it, so it does not apply under a pattern."
+    )
     created_at: datetime
     revoked_at: datetime | None
 
@@ -67,34 +71,64 @@ class WaiverPage(PageOf[Waiver]):
     pass
 
 
+class AppliedPolicy(Output):
+    source: str = Field(description="`stored`, or `default` if an upload may bring its own.")
+    text: str | None = Field(description="TOML.")
+    pattern: str | None = Field(description="Set if the text is this pattern's, and not the model's own.")
+    covered_by: str | None = Field(
+        description="The pattern that the model is under, even if its own policy comes first."
+    )
+
+
 def policy_etag(model: tables.Model, text: str | None) -> str:
     """No policy has an ETag too, so that an empty editor cannot overwrite the first one."""
     return etag_of([model.id, text])
 
 
-def _require_same_policy(model: tables.Model) -> None:
-    is_stored = model.policy is not None
+def require_same_policy(etag: str, *, is_stored: bool) -> None:
     if (request.if_none_match if is_stored else request.if_match).star_tag:
         raise changed_meanwhile("the policy")
-    require_unchanged(policy_etag(model, model.policy), "the policy")
+    require_unchanged(etag, "the policy")
+
+
+def policy_reply(text: str, etag: str) -> Response:
+    return Response(text, headers={"ETag": etag}, content_type=f"{TOML}; charset=utf-8")
+
+
+def sent_policy() -> bytes:
+    if request.is_json or request.mimetype.startswith("multipart/"):
+        raise UnsupportedMediaType("Send the TOML itself, as curl does with -T weighbridge.toml.")
+    if not (sent := request.get_data()):
+        raise Invalid("policy", "The body is empty. To remove the policy, use DELETE.")
+    if request.content_length not in (None, len(sent)):
+        raise Invalid("policy", "The request body is truncated.")
+    return sent
+
+
+@blueprint.get("/models/<name>/applied-policy")
+@requires("read")
+@blueprint.output(AppliedPolicy)
+def get_applied_policy(name: str) -> AppliedPolicy:
+    """Get the policy that judges the model's next audit: its own, or that of a name pattern"""
+    with reading() as session:
+        return AppliedPolicy.model_validate(applied_policy(session, models.get_model(session, name)))
 
 
 @blueprint.get("/models/<name>/policy")
 @requires("read")
-@documented_as(replying_with(_TOML))
+@documented_as(replying_with(TOML))
 def get_policy(name: str) -> Response:
     """Get the stored policy"""
     with reading() as session:
         model = models.get_model(session, name)
     if model.policy is None:
         raise NotFound(f"The model {name} has no stored policy.")
-    headers = {"ETag": policy_etag(model, model.policy)}
-    return Response(model.policy, headers=headers, content_type=f"{_TOML}; charset=utf-8")
+    return policy_reply(model.policy, policy_etag(model, model.policy))
 
 
 @blueprint.put("/models/<name>/policy")
 @requires("admin")
-@documented_as(body_of(_TOML) | TAKES_IF_MATCH)
+@documented_as(body_of(TOML) | TAKES_IF_MATCH)
 @blueprint.output(EmptySchema, status_code=204)
 @blueprint.doc(responses={422: "The policy is invalid. The message gives the line and key"})
 def put_policy(name: str) -> tuple[str, int, dict[str, str]]:
@@ -103,16 +137,11 @@ def put_policy(name: str) -> tuple[str, int, dict[str, str]]:
         _NAME.validate_python(name)
     except ValidationError:
         raise Invalid("name", MODEL_NAME_RULE) from None
-    if request.is_json or request.mimetype.startswith("multipart/"):
-        raise UnsupportedMediaType("Send the TOML itself, as curl does with -T weighbridge.toml.")
-    if not (sent := request.get_data()):
-        raise Invalid("policy", "The body is empty. To remove the policy, use DELETE.")
-    if request.content_length not in (None, len(sent)):
-        raise Invalid("policy", "The request body is truncated.")
+    sent = sent_policy()
     with writing() as session:
         model = models.lock_model(session, name)
-        _require_same_policy(model)
-        models.set_policy(session, name, sent)
+        require_same_policy(policy_etag(model, model.policy), is_stored=model.policy is not None)
+        policies.set_policy(session, name, sent)
     return "", 204, {"ETag": policy_etag(model, model.policy)}
 
 
@@ -123,8 +152,9 @@ def put_policy(name: str) -> tuple[str, int, dict[str, str]]:
 def delete_policy(name: str) -> str:
     """Remove the stored policy"""
     with writing() as session:
-        _require_same_policy(models.get_model(session, name, lock=True))
-        models.set_policy(session, name, None)
+        model = models.get_model(session, name, lock=True)
+        require_same_policy(policy_etag(model, model.policy), is_stored=model.policy is not None)
+        policies.set_policy(session, name, None)
     return ""
 
 

@@ -28,7 +28,7 @@ from store.database import visibility
 from store.database.names import ModelName
 from store.errors import Invalid
 from store.inventory.audits import get_audit
-from store.inventory.models import policy_text
+from store.inventory.policies import policy_text
 from store.queues.submissions import Content, Submission, rerun_of, submit
 from workers.broker import AUDITS
 
@@ -67,14 +67,16 @@ class Listing(UploadFields):
     files: list[ListedFile] = Field(min_length=1, max_length=MAX_FILES, description="Blobs sent before.")
 
 
-_QUEUES_AN_AUDIT = {
+TAKES_IDEMPOTENCY_KEY: dict[str, Any] = {
     "parameters": [
         {
             "name": "Idempotency-Key",
             "in": "header",
             "schema": {"type": "string", "maxLength": _MAX_KEY_LENGTH},
         }
-    ],
+    ]
+}
+_QUEUES_AN_AUDIT = TAKES_IDEMPOTENCY_KEY | {
     "responses": {
         "200": {
             "description": "It ended within `wait`",
@@ -106,7 +108,7 @@ def _bodies() -> dict[str, Any]:
 @blueprint.doc(responses={413: "The upload is too large"})
 def upload(query: WaitQuery) -> AuditReply:
     """Upload a model"""
-    key = _idempotency_key()
+    key = idempotency_key()
     return queue_audit(_from_listing(key) if request.is_json else _from_form(key), query.wait)
 
 
@@ -127,7 +129,7 @@ def queue_rerun(audit_id: int, wait: float) -> AuditReply:
     hashes = {content.sha256 for content in submission.files.values()}
     files.reserve(context().database, context().blobs, hashes, caller())
     require_contents(audit_id)
-    return queue_audit(replace(submission, idempotency_key=_idempotency_key()), wait)
+    return queue_audit(replace(submission, idempotency_key=idempotency_key()), wait)
 
 
 def _from_form(key: str | None) -> Submission:
@@ -214,7 +216,7 @@ def queue_audit(submission: Submission, wait: float) -> AuditReply:
     return detail, status, {"Location": url_for("audits.get_audit", audit_id=audit_id)}
 
 
-def _idempotency_key() -> str | None:
+def idempotency_key() -> str | None:
     key = request.headers.get("Idempotency-Key", "").strip()
     if len(key) > _MAX_KEY_LENGTH:
         raise Invalid("Idempotency-Key", f"This is longer than {_MAX_KEY_LENGTH} characters.")

@@ -25,7 +25,7 @@ def open_for(session: Session, token: Token) -> None:
     session.info[_CALLER] = token
     if token.models is None:
         return
-    conditions = _conditions(token.id, as_regex(token.models))
+    conditions = _conditions(token.id, token.models)
     if token.team_models:
         conditions |= _team_conditions(conditions, token.team_models)
     # A table that is not listed shows nothing.
@@ -128,7 +128,9 @@ def _team_conditions(others: dict[type[Base], Condition], team: Sequence[str]) -
     }
 
 
-def _conditions(token_id: int, regex: str) -> dict[type[Base], Condition]:
+def _conditions(token_id: int, patterns: Sequence[str]) -> dict[type[Base], Condition]:
+    regex = as_regex(patterns)
+
     def of_model(model_id: Any) -> Condition:
         return _some(tables.Model, lambda row: (row.id == model_id) & row.name.regexp_match(regex))
 
@@ -152,7 +154,7 @@ def _conditions(token_id: int, regex: str) -> dict[type[Base], Condition]:
         tables.JudgedFinding: of_audit(tables.JudgedFinding.audit_id),
         tables.TensorRead: of_audit(tables.TensorRead.audit_id),
         tables.Comparison: of_audit(tables.Comparison.before_id) & of_audit(tables.Comparison.after_id),
-        tables.Reaudit: tables.Reaudit.limited_to == regex,
+        tables.Reaudit: ~tables.Reaudit.limited_to.regexp_match(wider_regex(patterns)),
         tables.ReauditItem: of_audit(tables.ReauditItem.audit_id),
         tables.StoredAnalysis: of_analysis(tables.StoredAnalysis.id),
         tables.Graph: of_analysis(tables.Graph.analysis_id),

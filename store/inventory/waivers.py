@@ -13,18 +13,24 @@ from store.database.columns import now
 from store.database.paging import Page, Window, fetch_page
 from store.database.tables import StoredWaiver
 from store.errors import Invalid, NotFound
+from store.inventory.applied_policy import is_team, require_allowed
 from store.inventory.models import get_model
 
 WaiverStatus = Literal["active", "expired", "revoked"]
 
 
-def waivers_for(session: Session, model_id: int) -> list[Waiver]:
+def waivers_for(session: Session, model_id: int, *, of_teams: bool = True) -> list[Waiver]:
     """Expired ones too: the judgement holds each against its own date."""
     active = select(StoredWaiver).filter_by(model_id=model_id, revoked_at=None).order_by(StoredWaiver.id)
     return [
         Waiver(rule=row.rule, subject=row.subject, reason=row.reason, until=row.until)
-        for row in session.scalars(active)
+        for row in session.scalars(active if of_teams else active.filter_by(by_team=False))
     ]
+
+
+def has_team_waivers(session: Session, model_id: int) -> bool:
+    made = select(StoredWaiver).filter_by(model_id=model_id, by_team=True)
+    return any(status_of(row) == "active" for row in session.scalars(made))
 
 
 def status_of(waiver: StoredWaiver) -> WaiverStatus:
@@ -40,6 +46,7 @@ def list_waivers(session: Session, name: str, window: Window) -> Page[StoredWaiv
 
 def add_waiver(session: Session, name: str, waiver: Waiver) -> StoredWaiver:
     model, token = get_model(session, name), visibility.caller(session)
+    require_allowed(session, model, "waive")
     if waiver.rule not in RULES:
         raise Invalid("rule", f"There is no rule {waiver.rule}. `weighbridge rules` lists them.")
     if not waiver.reason.strip():
@@ -51,6 +58,7 @@ def add_waiver(session: Session, name: str, waiver: Waiver) -> StoredWaiver:
         reason=waiver.reason.strip(),
         until=waiver.until,
         created_by=token.name if token else "command line",
+        by_team=is_team(session),
     )
     session.add(row)
     session.flush()

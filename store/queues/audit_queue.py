@@ -4,11 +4,15 @@ from functools import partial
 
 from sqlalchemy.orm import Session
 
-from store.database.tables import Audit
+from store.database.tables import Audit, ReauditItem
 from store.queues import jobs
 
-count_due = partial(jobs.count_due, Audit)
 claim_next = partial(jobs.claim_next, Audit)
+
+
+def count_due(session: Session, at_most: int) -> int:
+    """With the jobs of reaudits, which the same threads take when no audit is due."""
+    return sum(jobs.count_due(table, session, at_most) for table in (Audit, ReauditItem))
 
 
 def end(session: Session, claim: jobs.Claim, *, error: str | None = None) -> Audit:

@@ -7,11 +7,11 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from store.database.columns import now
-from store.database.tables import Audit, Comparison
+from store.database.tables.jobs import Job
 
 MAX_ATTEMPTS = 3
 _CLOCK_SKEW = timedelta(seconds=5)
-JobTable = type[Audit] | type[Comparison]
+JobTable = type[Job]
 
 
 class LeaseLost(Exception):

@@ -70,9 +70,14 @@ def _pages(service, stored):
     yield f"/settings/webhooks/{stored.webhook['id']}"
     for name in sorted({audit["model"] for audit in stored.audits}):
         yield from (f"/models/{name}", f"/models/{name}/policy")
-        yield from (f"/api/v1/models/{name}/{part}" for part in ("aliases", "alias-history"))
+        yield from (
+            f"/api/v1/models/{name}/{part}" for part in ("aliases", "alias-history", "applied-policy")
+        )
     yield from (f"/api/v1/models/{GUARDED}/versions/{ref}" for ref in ("1.0", "latest"))
     yield from ("/api/v1/signing-key", f"/api/v1/audits/{stored.pinned['id']}/signature")
+    for page in ("/policies", f"/policies/{GUARDED}*", "/reaudits", "/reaudits/1"):
+        yield from (page, f"/api/v1{page}")
+    yield "/api/v1/reaudits/1/results"
     for index, audit in enumerate(stored.audits):
         yield from _pages_of_audit(service, audit, stored.audits[index - 1])
 
@@ -93,6 +98,10 @@ def test_every_page_and_export_opens_with_the_stored_login(upgraded, tmp_path):
     browser.cookies.update(stored.cookies)
     promotion = {"audit_id": stored.pinned["id"]}
     service.api.put(f"/models/{GUARDED}/aliases/signed", json=promotion).raise_for_status()
+    service.api.put(f"/policies/{GUARDED}*", content="max_bytes = 1").raise_for_status()
+    service.api.post("/reaudits", json={"models": ["*"], "dry_run": True}).raise_for_status()
+    reaudit = service.get("/reaudits/1", wait=60)
+    assert (reaudit["changes"], reaudit["counts"]["unchanged"]) == ([], reaudit["total"])
     assert _views_left_out([*pages, *(f"/api/v1{route}" for route in stored.answers)], tmp_path) == set()
     for page in pages:
         reply = browser.get(page, follow_redirects=True)

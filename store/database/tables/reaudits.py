@@ -25,7 +25,7 @@ class Reaudit(Base):
     """Name patterns."""
     dry_run: Mapped[bool]
     limited_to: Mapped[str | None]
-    """The patterns of the token that started it, as one expression. Tokens with the same ones see it."""
+    """The patterns of the token that started it, as JSON. A token whose patterns include them sees it."""
     token_id: Mapped[int | None] = mention_of("tokens.id")
     idempotency_key: Mapped[str | None]
     created_by: Mapped[str]

@@ -1,4 +1,4 @@
-// While a delivery is pending, keeps each `data-live` part of the page up to date. An open log stays open.
+// While a delivery or a reaudit is pending, keeps each `data-live` part of the page up to date. An open log stays open.
 
 const SECONDS = 2;
 const CONTROLS = "a, button, summary";

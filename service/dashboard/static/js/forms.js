@@ -13,7 +13,7 @@ const READERS = {
 
 const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
-// With this key, a request that is repeated after its reply was lost gets the same audit back.
+// With this key, a request that is repeated after its reply was lost gets the same audit or reaudit back.
 const once = (form) => ({ "Idempotency-Key": (form.dataset.key ??= randomKey()) });
 
 // By a form's `data-then`. All but `secret` leave the page.
@@ -21,6 +21,7 @@ const NEXT_STEPS = {
   reload: () => location.reload(),
   go: (form) => location.assign(form.dataset.to),
   audit: (_, audit) => location.assign(`${ROOT}/audits/${audit.id}`),
+  reaudit: (_, reaudit) => location.assign(`${ROOT}/reaudits/${reaudit.id}`),
   async rerun(form) {
     const audit = await call("POST", `/audits/${form.dataset.audit}/rerun`, undefined, once(form)).catch((error) => {
       throw new Error(`The waiver is saved, but the audit could not be run again. ${error.message}`);
@@ -81,7 +82,7 @@ const editorOf = (form) => document.getElementById(form.dataset.editor) ?? form;
 async function send(form) {
   const editor = editorOf(form);
   const { etag } = editor.dataset;
-  const headers = { ...(etag && { "If-Match": etag }), ...(form.dataset.then === "audit" && once(form)) };
+  const headers = { ...(etag && { "If-Match": etag }), ...(["audit", "reaudit"].includes(form.dataset.then) && once(form)) };
   const sent = valuesOf(form);
   // If only the rerun failed, another try must not save the same waiver twice.
   const isSaved = form.dataset.saved === JSON.stringify(sent);
