@@ -15,8 +15,6 @@ from parsers.runtimes import RUNTIMES, Spelling
 
 MAX_TARGETS = 100
 _TARGET = re.compile(r"([a-z][a-z0-9_.-]{0,39})@(\d{1,9}(?:\.\d{1,9}){0,3})", re.ASCII)
-_AMBIGUOUS = {"litert": ("tflite", "ai-edge-litert")}
-"""One product with two series of release numbers, which overlap."""
 _LISTED_IN_FULL = 12
 
 
@@ -63,7 +61,14 @@ def known_runtimes() -> list[KnownRuntime]:
 
 def parse_target(text: str, *, in_policy: bool = False) -> Target:
     """Checks only the spelling, since a server may know releases that its client does not."""
-    if not (match := _TARGET.fullmatch(text.strip().lower())):
+    spelt = text.strip().lower()
+    if spelt.partition("@")[0] == "litert":
+        # One product has two series of release numbers, and they overlap.
+        raise ValueError(
+            "litert@ is ambiguous. Write tflite@ with a TensorFlow version, or ai-edge-litert@ with a "
+            "version of that package."
+        )
+    if not (match := _TARGET.fullmatch(spelt)):
         raise ValueError(
             f"{clipped(text, 80)!r} is not a target. Write NAME@VERSION, such as onnxruntime@1.17. "
             "`weighbridge targets` lists the known ones."
@@ -134,12 +139,6 @@ def _known(target: Target, releases: Sequence[str]) -> str:
 
 
 def _unknown_runtime(name: str) -> str:
-    if name in _AMBIGUOUS:
-        first, second = _AMBIGUOUS[name]
-        return (
-            f"{name}@ is ambiguous. Write {first}@ with a TensorFlow version, or {second}@ with a version "
-            "of that package."
-        )
     close = difflib.get_close_matches(name, RUNTIMES, 1)
     guess = f" Did you mean {close[0]}?" if close else ""
     return f"{name} is not a known runtime.{guess} Known: {', '.join(RUNTIMES)}."

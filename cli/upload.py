@@ -54,7 +54,7 @@ def read_policy(path: Path | None, targets: Sequence[str]) -> Policy:
 
 def _require_known(server: Server, targets: Sequence[Target]) -> None:
     """Before any file is sent."""
-    asked = {"target": list(map(str, targets))}
+    asked = {"require": ",".join(dict.fromkeys(map(str, targets)))}
     if server.request("GET", "targets", params=asked, allow=404).status_code == 404:
         raise options.NoVerdict("The server is too old to take targets. Upgrade it, or use `check`.")
 

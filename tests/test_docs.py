@@ -173,6 +173,10 @@ def test_the_action_excludes_files_and_installs_the_extras_that_its_paths_need(a
     assert installed.read_text() == "slim[hf,mlflow,s3]\n"
 
 
+def test_the_action_passes_on_each_target_so_that_an_unknown_one_gives_no_verdict(action):
+    assert action(2, model="", target="onnxruntime@1.17\nonnxruntime@1.2\n")[0] == {}
+
+
 def test_the_documented_workflow_has_the_permissions_that_upload_sarif_needs():
     needed = {"actions": "read", "contents": "read", "security-events": "write"}
     assert documented_workflow()["jobs"]["audit"]["permissions"] == needed

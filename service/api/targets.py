@@ -1,7 +1,5 @@
 """The runtimes that the service knows, and the models that one of their releases loads."""
 
-from typing import Annotated
-
 from apiflask import APIBlueprint
 from pydantic import Field
 
@@ -14,11 +12,9 @@ from store.results.releases import Outcome
 
 blueprint = APIBlueprint("targets", __name__, tag="Targets")
 
-TargetText = Annotated[str, Field(max_length=100, examples=["onnxruntime@1.17"])]
-
 
 class TargetsQuery(Input):
-    target: list[TargetText] = Field([], description="The request is refused unless each of these is known.")
+    require: str = Field("", description="Targets with commas between. Each must be known, or it is a 422.")
 
 
 class Runtimes(Output):
@@ -26,7 +22,7 @@ class Runtimes(Output):
 
 
 class OutcomeQuery(PageQuery):
-    target: TargetText
+    target: str = Field(examples=["onnxruntime@1.17"])
     alias: str | None = Field(None, description="Only the version that has this alias, and not the latest.")
     outcome: Outcome | None = Field(None, description="By default, both `refused` and `unknown`.")
 
@@ -56,7 +52,7 @@ class OutcomePage(PageOf[ModelOutcome]):
 @blueprint.output(Runtimes)
 def list_targets(query: TargetsQuery) -> Runtimes:
     """List the known runtimes and their releases"""
-    releases.known_targets(query.target)
+    releases.known_targets(filter(None, query.require.split(",")), "require")
     return Runtimes(runtimes=known_runtimes())
 
 

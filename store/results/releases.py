@@ -50,11 +50,11 @@ class Question:
     """Ask only about the versions that have it."""
 
 
-def known_targets(texts: Iterable[str]) -> tuple[Target, ...]:
+def known_targets(texts: Iterable[str], field: str = "target") -> tuple[Target, ...]:
     try:
         return parse_targets(texts)
     except ValueError as error:
-        raise Invalid("target", str(error)) from None
+        raise Invalid(field, str(error)) from None
 
 
 def _rank(release: str) -> int:
