@@ -98,7 +98,7 @@ def compare_models(
     from audit.diff.files import Opened
     from audit.diff.gate import Gate, Undecided
 
-    gate, warnings = Gate(require_same, max_error), []
+    gate, warnings = Gate(require_same, max_error), list[str]()
     with ExitStack() as keep:
 
         def side_at(place: Location | tuple[str, str]) -> Opened | StoredSide:
@@ -110,6 +110,7 @@ def compare_models(
             return StoredSide(keep.enter_context(Server(url, _RETRY_SECONDS)), *place)
 
         old, new = map(side_at, located)
+        warnings += (text for side in (old, new) if not isinstance(side, Opened) for text in side.warnings)
         if not isinstance(old, Opened) and not isinstance(new, Opened):
             from cli.diff_sides import figures_warning
 
@@ -176,14 +177,15 @@ def diff(
     """Compare two models, which may be of different formats.
 
     Each is a path, hf://ORG/NAME[@REVISION][/PATH], s3://BUCKET/PREFIX, models:/NAME/VERSION, or
-    NAME@VERSION on the server. Exits 0 whether or not they differ, unless --exit-code or --max-error is
-    given. These exit 2 if the values could not be compared.
+    NAME@REF on the server, where REF is a version, an alias, `latest` or audit:ID. Exits 0 whether or not
+    they differ, unless --exit-code or --max-error is given.
+    These exit 2 if the values could not be compared.
 
     \b
     Examples:
       weighbridge diff old/model.onnx new/model.onnx
       weighbridge diff model.onnx model.int8.onnx --max-error 0.05
-      weighbridge diff detector@12 detector@13 --format json
+      weighbridge diff detector@production detector@13 --format json
     """
     from audit.exports import changes
 

@@ -115,6 +115,8 @@ def _last_fitting(session: Session, audit: Audit, ours: _Files, file: FileEntry)
     if (files := _files(analysis)) is None or any(map(has_invalid_size, analysis["findings"])):
         return None
     again = "an earlier upload of " if earlier.version == audit.version else ""
+    if earlier.pull_request:
+        again = "an earlier pull request for "
     return _Earlier(f"{again}version {earlier.version}", files)
 
 
