@@ -36,11 +36,15 @@ def web_address(remote: str | None) -> str | None:
     return address if address.isprintable() and " " not in address else None
 
 
+def repository_of_run(ci_url: str | None) -> str | None:
+    run = _RUN_PAGE.fullmatch(ci_url or "")
+    return web_address(run[1]) if run else None
+
+
 def commit_url(commit: str | None, repository_url: str | None, ci_url: str | None) -> str | None:
     if not commit or not re.fullmatch(r"\w[\w.-]*", commit, re.ASCII):
         return None
-    run = _RUN_PAGE.fullmatch(ci_url or "")
-    if not (repository := web_address(repository_url or (run[1] if run else None))):
+    if not (repository := web_address(repository_url) or repository_of_run(ci_url)):
         return None
     host = urlsplit(repository).netloc
     if "gitlab" in host or (ci_url or "").startswith(f"{repository}/-/"):

@@ -16,9 +16,10 @@ import click
 
 from audit.exports import Subject
 from audit.exports.plain import printable
+from audit.repositories import repository_of_run, web_address
 from cli import options
 from cli.output import Destinations, Outcome, show
-from cli.pipelines import current_run
+from cli.pipelines import current_repository, current_run
 from cli.sources.locations import Location
 from cli.status import ModelFailed
 
@@ -82,6 +83,15 @@ def judge_unseen(selection: Selection, policy: Policy) -> Outcome | None:
     return None
 
 
+def _origin(given: Mapping[str, str | bool | None]) -> dict[str, Any]:
+    fields = asdict(current_run(os.environ)) | {k: v for k, v in given.items() if v not in (None, "")}
+    repository = web_address(fields.pop("repository_url", None)) or current_repository(os.environ)
+    # Sent only where the run's link does not tell it, since an older service refuses the field.
+    if repository and repository != repository_of_run(fields["ci_url"]):
+        fields["repository_url"] = repository
+    return fields
+
+
 def submit(
     server: Server,
     selection: Selection,
@@ -93,7 +103,7 @@ def submit(
     from cli.client import Refused
     from cli.sending import announce, send
 
-    fields = asdict(current_run(os.environ)) | {k: v for k, v in given.items() if v not in (None, "")}
+    fields = _origin(given)
     fields |= {
         "entry": selection.entry,
         "policy": policy.text,
@@ -166,6 +176,7 @@ def fetch_outcome(
 @click.option("--commit", help="The commit to record. Default: from the CI system.")
 @click.option("--branch", help="The branch to record. Default: from the CI system.")
 @click.option("--ci-url", help="A link to the CI run. Default: from the CI system.")
+@click.option("--repository-url", help="Its address, for a link to the commit. Default: from the CI system.")
 @click.option(
     "--pull-request/--no-pull-request",
     default=None,

@@ -132,6 +132,7 @@ def upload(
     commit: str | None = None,
     branch: str | None = None,
     ci_url: str | None = None,
+    repository_url: str | None = None,
     pull_request: bool | None = None,
     timeout: float = 900,
     url: str | None = None,
@@ -150,9 +151,10 @@ def upload(
         input_shapes: As in `check`.
         output: As in `check`.
         exclude: As in `check`.
-        commit: By default, read from the CI system's variables, like the next three.
+        commit: By default, read from the CI system's variables, like the next four.
         branch: The branch that the model was built from.
         ci_url: A link to the run that built it.
+        repository_url: The address of the repository, for a link to the commit.
         pull_request: A pull request never becomes the baseline.
         timeout: Seconds to wait for the verdict, and for a server that went down.
         url: The server's address. By default, WEIGHBRIDGE_URL.
@@ -180,6 +182,7 @@ def upload(
             "commit": commit,
             "branch": branch,
             "ci_url": ci_url,
+            "repository_url": repository_url,
             "pull_request": pull_request,
         },
     }

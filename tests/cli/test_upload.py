@@ -192,6 +192,10 @@ def test_the_run_comes_from_ci_variables_unless_flags_say_otherwise(server, mode
         ["rc", "abc", "main", "https://git.example/a/b/actions/runs/7", False],
     ]
     assert "since" in (tmp_path / "summary.md").read_text()
+    upload("good", "--repository-url", "https://user:secret@bitbucket.org/c/d.git", **github)
+    named, from_ci, _ = history(server, model)
+    links = ["https://bitbucket.org/c/d/commits/abc", "https://git.example/a/b/commit/abc"]
+    assert [named["commit_url"], from_ci["commit_url"]] == links
 
 
 def test_the_policy_applies_unless_one_is_stored_and_then_it_warns(server, model, upload, tmp_path):

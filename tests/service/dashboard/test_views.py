@@ -186,3 +186,9 @@ def test_the_example_policy_is_a_valid_one(service, pages):
     page = pages.get(f"/models/{service.audit(sound())['model']}/policy").text
     example = html.unescape(re.search(r'<pre class="example">(.*?)</pre>', page, re.DOTALL)[1])
     assert parse_policy(example, "example").max_opset == 17
+
+
+def test_a_commit_links_to_its_repository(service, pages):
+    audit = service.audit(sound(), commit="0a1b2c3", repository_url="git@git.example:o/r.git")
+    for page in (f"/audits/{audit['id']}", f"/models/{audit['model']}"):
+        assert '<a href="https://git.example/o/r/commit/0a1b2c3"' in pages.get(page).text
