@@ -35,8 +35,10 @@ def why_incomplete(needed: Iterable[str]) -> str:
 
 
 def provenance_of(report: Report, model: str, version: str, audit_id: int, commit: str | None) -> Provenance:
+    policy = report["policy"]
     waived = (finding for finding in report["findings"] if finding["waived"])
     waivers = dict.fromkeys(Waiver(f["rule"], f["waiver"], f.get("waived_until")) for f in waived)
     # The default policy has no text, and means the same as an empty one.
-    digest = hashlib.sha256((report["policy"]["text"] or "").encode()).hexdigest()
-    return Provenance(model, version, audit_id, commit, report["policy"]["source"], digest, list(waivers))
+    digest = hashlib.sha256((policy["text"] or "").encode()).hexdigest()
+    source, pattern = policy["source"], policy.get("pattern")
+    return Provenance(model, version, audit_id, commit, source, digest, list(waivers), pattern)

@@ -37,6 +37,7 @@ class Provenance(Struct):
     policy_source: str
     policy_sha256: str
     waivers: list[Waiver]
+    policy_pattern: str | None = None
 
 
 class _Annotations(Struct):

@@ -139,6 +139,7 @@ def test_the_statement_names_the_audit_its_policy_and_its_waivers(service):
         "audit_id": audit["id"],
         "commit": "abc",
         "policy_source": "uploaded",
+        "policy_pattern": None,
         "policy_sha256": hashlib.sha256(policy.encode()).hexdigest(),
         "waivers": [{"rule": "weights.size-mismatch", "reason": "Known", "until": "2999-01-01"}],
     }

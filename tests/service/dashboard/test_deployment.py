@@ -42,4 +42,5 @@ def test_the_settings_show_the_public_key_and_the_fingerprint_of_its_file(page):
     name, pem = downloaded(page, "Download")
     assert (name, pem.decode()) == ("weighbridge.pub", page.locator("#public-key").text_content())
     expect(page.get_by_text(hashlib.sha256(pem).hexdigest())).to_be_visible()
+    expect(page.get_by_role("link", name="Settings")).to_have_attribute("aria-current", "true")
     assert violations(page) == []
