@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from onnx import FunctionProto, NodeProto, TypeProto, checker, defs, helper, shape_inference
@@ -11,6 +12,8 @@ from parsers.model import UNKNOWN, Type
 from parsers.onnx.removals import ALWAYS_REMOVED
 from parsers.onnx.values import proto_of, type_of
 
+_LAST_OPSET_WITH_STALE_BODIES = 19
+"""The newest that onnxruntime 1.16 loads. Later releases use no body whose operators have changed since."""
 _GIVING_UP = (RuntimeError, ValueError, IndexError, checker.ValidationError, shape_inference.InferenceError)
 
 
@@ -21,13 +24,20 @@ class BodyNode(NamedTuple):
     outputs: Sequence[Type | None]
 
 
-def function_schema(domain: str, op: str, opset: int) -> defs.OpSchema | None:
-    """The operator's schema, if it defines the operator as a function."""
-    try:
-        schema: Any = defs.get_schema(op, opset, domain)
-    except (defs.SchemaError, TypeError):
+@cache
+def function_schema(op: str, opset: int) -> Any:
+    """The operator's schema, if it defines the operator as a function in this opset."""
+    if not (0 < opset <= defs.onnx_opset_version() and defs.has(op, opset)):
         return None
-    return schema if schema.has_function or schema.has_context_dependent_function else None
+    schema: Any = defs.get_schema(op, opset)
+    if any(version <= opset for version in schema.context_dependent_function_opset_versions):
+        return schema
+    version = max((each for each in schema.function_opset_versions if each <= opset), default=None)
+    if version is None:
+        return None
+    used = FunctionProto.FromString(schema.get_function_with_opset_version(version)).node
+    changed = (defs.get_schema(node.op_type, opset).since_version > version for node in used)
+    return None if opset > _LAST_OPSET_WITH_STALE_BODIES and any(changed) else schema
 
 
 def _function(schema: Any, opset: int, call: NodeProto, types: Sequence[TypeProto]) -> FunctionProto:
@@ -83,7 +93,7 @@ def expanded(
     """Empty where the body cannot be told. No shape is passed on, since onnx would trust a file's sizes."""
     types = [proto_of(Type(each.dtype)) if each else TypeProto() for each in inputs]
     known = [each for each in types if each is not None]
-    if len(known) < len(types) or schema.domain:
+    if len(known) < len(types):
         return []
     call = NodeProto(op_type=schema.name)
     call.input.extend(name and f"input{slot}" for slot, name in enumerate(proto.input))

@@ -11,14 +11,14 @@ from onnx import NodeProto
 
 from parsers.model import Graph, Inferred, InputShapes, Node, Type
 from parsers.onnx import bodies
-from parsers.onnx.elements import CODE_OF
 from parsers.onnx.folding import NOTHING
 from parsers.onnx.functions import Function, bound_node
 from parsers.onnx.graphs import Source
 from parsers.onnx.inference import Frame, infer
-from parsers.onnx.removals import Removals
+from parsers.onnx.removals import Removals, facts_of
 from parsers.onnx.schemas import Form, Forms, FunctionKey
-from parsers.onnx.values import text
+from parsers.onnx.values import runtime_type, text
+from parsers.phrases import clipped
 from parsers.problems import Problem, RuleId, first_few
 from parsers.runtimes import Need
 from parsers.runtimes.ort import nodes, registry, table
@@ -29,6 +29,9 @@ _Types = Sequence[Type | None]
 
 _MAX_EXPANSIONS = 3
 """How deep the standard's functions are followed into one another."""
+_MAX_NEEDS = 5000
+_MAX_LISTED = 100
+"""Of a node's slots and attributes, and of the characters of a name. No schema comes near it."""
 
 
 class _Use(NamedTuple):
@@ -37,33 +40,25 @@ class _Use(NamedTuple):
     graph: Graph
 
 
-def runtime_type(type_: Type) -> str | None:
-    """As the profiles of ONNX Runtime spell it. None unless every element type in it is known."""
-    if not type_.items:
-        return type_.dtype if type_.dtype in CODE_OF else None
-    items = [runtime_type(item) or "" for item in type_.items]
-    return f"{'seq' if type_.dtype == 'sequence' else type_.dtype}({','.join(items)})" if all(items) else None
-
-
 def _spelt(types: _Types, parameters: Sequence[registry.Parameter]) -> tuple[str | None, ...]:
     """A variadic list keeps each type once, so that its length makes no new need."""
     names = [runtime_type(type_) if type_ else "" for type_ in types]
     fixed = len(parameters) - 1 if parameters and parameters[-1].variadic else len(names)
-    return (*names[:fixed], *dict.fromkeys(names[fixed:]))
+    return (*names[:fixed], *dict.fromkeys(names[fixed:]))[:_MAX_LISTED]
 
 
 def _plain_need(domain: str, opset: int, proto: NodeProto, inputs: _Types, outputs: _Types) -> NodeNeed:
-    op = text(proto.op_type)
+    op = clipped(text(proto.op_type), _MAX_LISTED)
     schemas = registry.schemas(domain, op, opset)
     takes, gives = (schemas[-1].inputs, schemas[-1].outputs) if schemas else ((), ())
-    names = {text(attribute.name) for attribute in proto.attribute}
-    attributes = tuple(sorted(name for name in names if not name.startswith("__")))
+    names = {clipped(text(attribute.name), _MAX_LISTED) for attribute in proto.attribute}
+    attributes = tuple(sorted(name for name in names if not name.startswith("__"))[:_MAX_LISTED])
     return NodeNeed(domain, op, opset, _spelt(inputs, takes), _spelt(outputs, gives), attributes)
 
 
 def _with_body(need: NodeNeed, proto: NodeProto, inputs: _Types, depth: int = 0) -> NodeNeed:
     """An empty body passes, and stands for one that no release would expand or that cannot be told."""
-    schema = bodies.function_schema(need.domain, need.op, need.opset)
+    schema = None if need.domain else bodies.function_schema(need.op, need.opset)
     if schema is None:
         return need
     body = {}
@@ -78,10 +73,11 @@ def _with_body(need: NodeNeed, proto: NodeProto, inputs: _Types, depth: int = 0)
 def _node_need(
     form: Form, opset: int, proto: NodeProto, inputs: _Types, outputs: _Types, fate: Fate
 ) -> NodeNeed:
-    tried = registry.tried_attributes(form.domain, form.op)
-    need = _plain_need(form.domain, opset, proto, inputs, outputs)._replace(
+    need = _plain_need(form.domain, opset, proto, inputs, outputs)
+    tried = registry.tried_attributes(need.domain, need.op).intersection(need.attributes)
+    need = need._replace(
         fate=fate,
-        settings=tuple(sorted((a.name, a.value) for a in form.attributes if a.name in tried)),
+        settings=tuple((a.name, a.value) for a in form.attributes if a.name in tried),
         limit=form.limit and (form.limit.subject, form.limit.fix),
     )
     return need if fate in ("stored", "removed") else _with_body(need, proto, inputs)
@@ -104,6 +100,23 @@ def _last_walks(frames: Iterable[Frame]) -> Iterable[Frame]:
         node, outer = frame.owner or (None, None)
         paths[frame] = (frame.graph, node, paths[outer] if outer else None)
     return {path: frame for frame, path in paths.items()}.values()
+
+
+def _sound_nodes(
+    frame: Frame, sources: Mapping[Node, Source]
+) -> Iterator[tuple[Node, NodeProto, Form, _Types]]:
+    """Those without an error, with the types of their slots. The runtime drops one that has no slots."""
+    graph, facts = frame.graph, facts_of(frame)
+    broken = {(p.node, p.offset) for p in frame.problems if p.severity != "warning" and p.graph is graph}
+    for node in graph.nodes if graph else ():
+        proto, form, _ = sources[node]
+        if node.weights or form.error or (node.name, node.offset) in broken:
+            continue
+        bound = node
+        if frame.arguments is not None and (form.refers or not frame.omitted.isdisjoint(node.inputs)):
+            bound, proto, form = bound_node(node, proto, frame.forms, frame.arguments, frame.omitted)
+        if names := (*bound.inputs, *node.outputs):
+            yield node, proto, form, [facts.get(name, NOTHING).type if name else None for name in names]
 
 
 class Survey:
@@ -129,7 +142,8 @@ class Survey:
             if not frames:
                 # A runtime loads the model before it is given any input.
                 infer(*self._model, {}, frames)
-            self._uses = list(self._gather(frames))
+            # The nodes of a function are met once for each kind of call.
+            self._uses = list({(use.node, id(use.need)): use for use in self._gather(frames)}.values())
         return replace(inferred, problems=(*inferred.problems, *_missing_kernels(self._uses)))
 
     def needs(self) -> Iterator[Need]:
@@ -147,35 +161,23 @@ class Survey:
             yield Need(("node", *need), node.name, graph)
 
     def _gather(self, frames: Sequence[Frame]) -> Iterator[_Use]:
-        sources, removals = self._model[2], Removals()
-        known: dict[tuple[object, ...], NodeNeed | None] = {}
-        seen: set[tuple[Node, int]] = set()
+        removals = None if self._optimised else Removals(frames)
+        # Nodes that differ only in their names, shapes or settings share one need.
+        kinds: dict[tuple[object, ...], NodeNeed | None] = {}
+        needs: dict[NodeNeed, NodeNeed] = {}
         for frame in _last_walks(frames):
-            graph, facts = frame.graph, frame.facts if frame.owner else frame.facts.maps[0]
-            assert graph
-            broken = {
-                (p.node, p.offset) for p in frame.problems if p.severity != "warning" and p.graph is graph
-            }
-            for node in graph.nodes:
-                proto, form, _ = sources[node]
-                if node.weights or form.error or (broken and (node.name, node.offset) in broken):
-                    continue
-                names = node.inputs
-                if frame.arguments is not None and (form.refers or not frame.omitted.isdisjoint(names)):
-                    bound, proto, form = bound_node(node, proto, frame.forms, frame.arguments, frame.omitted)
-                    names = bound.inputs
-                types = [facts.get(name, NOTHING).type if name else None for name in (*names, *node.outputs)]
-                fate = "stored" if self._optimised else removals.fate(node, frame)
-                key = (form, fate, *[t and (runtime_type(t) if t.items else t.dtype) for t in types])
-                if key not in known:
-                    opset, sides = _opset(form, frame.forms), (types[: len(names)], types[len(names) :])
-                    known[key] = None if opset is None else _node_need(form, opset, proto, *sides, fate)
-                need = known[key]
-                # The nodes of a function are met once for each kind of call.
-                if need and (not frame.calls or (node, id(need)) not in seen):
-                    if frame.calls:
-                        seen.add((node, id(need)))
-                    yield _Use(need, node, graph)
+            assert frame.graph
+            for node, proto, form, types in _sound_nodes(frame, self._model[2]):
+                fate = removals.fate(node, frame) if removals else "stored"
+                key = (form, fate, *[t and (runtime_type(t) if t.items else t.dtype or "") for t in types])
+                if key not in kinds:
+                    opset, sides = _opset(form, frame.forms), len(node.inputs)
+                    kinds[key] = None
+                    if opset is not None and len(needs) < _MAX_NEEDS:
+                        found = _node_need(form, opset, proto, types[:sides], types[sides:], fate)
+                        kinds[key] = needs.setdefault(found, found)
+                if need := kinds[key]:
+                    yield _Use(need, node, frame.graph)
 
 
 def _missing_kernels(uses: Sequence[_Use]) -> Iterator[Problem]:

@@ -3,102 +3,142 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from parsers.model import Graph, Node
+from parsers.model import Node, Type
 from parsers.onnx.folding import NOTHING, Fact
 from parsers.onnx.inference import Frame
 from parsers.onnx.order import captured, running_order
 from parsers.operators.dims import shapes_differ
 from parsers.runtimes.ort.nodes import Fate
 
-Facts = Mapping[str, Fact]
-
 ALWAYS_REMOVED = frozenset(("Constant", "Dropout", "Identity"))
 
 
+def facts_of(frame: Frame) -> Mapping[str, Fact]:
+    """The main graph's are one plain dict, which is faster."""
+    return frame.facts if frame.owner else frame.facts.maps[0]
+
+
+def _type(name: str, frame: Frame) -> Type:
+    return facts_of(frame).get(name, NOTHING).type
+
+
+def _is(node: Node, *ops: str) -> bool:
+    return node.op in ops and not node.domain and bool(node.inputs and node.outputs)
+
+
 def _reads(node: Node) -> Iterable[str]:
-    return (*node.inputs, *captured(node)) if node.graphs else node.inputs
+    return filter(None, (*node.inputs, *captured(node)) if node.graphs else node.inputs)
 
 
-def _is_fixed_shape(node: Node, facts: Facts) -> bool:
-    """Whether the node is a Shape that may be folded. Only a named size is surely dynamic."""
-    if node.op != "Shape" or node.domain or not node.outputs:
-        return False
-    return not any(isinstance(size, str) for size in facts.get(node.outputs[0], NOTHING).type.content or ())
+def _no_ops(nodes: Iterable[Node], frame: Frame) -> set[Node]:
+    """Those that change nothing, and pairs of Transpose nodes, which may cancel."""
+    found = set()
+    transposes: dict[str, Node] = {}
+    for node in nodes:
+        if _is(node, "Cast", "Expand"):
+            before, after = _type(node.inputs[0], frame), _type(node.outputs[0], frame)
+            if before.dtype == after.dtype and not shapes_differ(before.shape, after.shape):
+                found.add(node)
+        elif _is(node, "Transpose"):
+            transposes[node.outputs[0]] = node
+            if earlier := transposes.get(node.inputs[0]):
+                found |= {earlier, node}
+        elif node.op in ALWAYS_REMOVED and not node.domain:
+            found.add(node)
+    return found
 
 
-def _changes_nothing(node: Node, facts: Facts) -> bool:
-    if node.op not in ("Cast", "Expand") or not (node.inputs and node.outputs):
-        return node.op in ALWAYS_REMOVED
-    before, after = (facts.get(names[0], NOTHING).type for names in (node.inputs, node.outputs))
-    return before.dtype == after.dtype and not shapes_differ(before.shape, after.shape)
+def _is_decided(node: Node, frame: Frame) -> bool:
+    return _type(node.inputs[0], frame).content in ((0,), (1,))
 
 
-def _removed_nodes(graph: Graph, facts: Facts) -> set[Node]:
-    """Those that change nothing, a fixed Shape, and what is computed only for such a Shape."""
-    removed = {node for node in graph.nodes if not node.domain and _changes_nothing(node, facts)}
-    shapes = {node for node in graph.nodes if _is_fixed_shape(node, facts)}
-    needed = {value.name for value in graph.outputs}
-    measured: set[str] = set()
-    for node in reversed(running_order(graph)) if shapes else ():
-        if node in shapes or (needed.isdisjoint(node.outputs) and not measured.isdisjoint(node.outputs)):
-            removed.add(node)
-            measured.update(filter(None, _reads(node)))
-        else:
-            needed.update(filter(None, _reads(node)))
-    return removed
+class _Folding(NamedTuple):
+    shapes: set[Node]
+    """The Shape nodes whose result may be fixed."""
+    removed: set[Node]
+    measured: set[str]
+    """The values of which nothing but the shape is needed."""
 
 
 class Removals:
-    def __init__(self) -> None:
-        self._removed: dict[Frame, tuple[set[Node], Fate]] = {}
+    def __init__(self, frames: Iterable[Frame]) -> None:
+        self._functions: dict[tuple[str, str], Frame] = {}
+        self._declared_sizes: set[str] = set()
+        """Named sizes for which the file declares a number somewhere. The runtime believes it."""
+        for frame in frames:
+            assert frame.graph
+            if frame.owner and not frame.owner[0].graphs:
+                self._functions[frame.calls[-1][:2]] = frame
+            for value in frame.graph.annotations:
+                pairs = zip(_type(value.name, frame).shape or (), value.type.shape or (), strict=False)
+                self._declared_sizes.update(a for a, b in pairs if isinstance(a, str) and isinstance(b, int))
+        self._foldings: dict[Frame, _Folding] = {}
+        self._fates: dict[Frame, Fate] = {}
         self._varying: dict[Frame, set[str]] = {}
+        for frame in reversed(self._functions.values()):
+            self._folding(frame)
 
     def fate(self, node: Node, frame: Frame) -> Fate:
-        if frame not in self._removed:
-            assert frame.graph
-            facts = frame.facts if frame.owner else frame.facts.maps[0]
-            self._removed[frame] = _removed_nodes(frame.graph, facts), self._fate_of_graph(frame)
-        removed, fate = self._removed[frame]
-        return (
-            "removed"
-            if node in removed
-            else "branch"
-            if fate == "kept" and self._folds(node, frame)
-            else fate
-        )
-
-    def _folds(self, node: Node, frame: Frame) -> bool:
-        """Whether the node is an If that the runtime may replace by one of its branches."""
-        if node.op != "If" or node.domain or not node.inputs:
-            return False
-        known = frame.facts.get(node.inputs[0], NOTHING).type.content
-        return known in ((0,), (1,)) or not self._varies(node.inputs[0], frame)
+        if node in self._folding(frame).removed:
+            return "removed"
+        fate = self._fates.get(frame) or self._fates.setdefault(frame, self._fate_of_graph(frame))
+        if node.graphs and fate == "kept" and _is(node, "If"):
+            return "branch" if _is_decided(node, frame) or not self._varies(node.inputs[0], frame) else fate
+        return fate
 
     def _fate_of_graph(self, frame: Frame) -> Fate:
         if frame.owner is None:
             return "kept"
         node, outer = frame.owner
         fate = self.fate(node, outer)
-        if fate == "branch" and not frame.idle and self._removed[outer][1] == "kept":
-            taken = outer.facts.get(node.inputs[0], NOTHING).type.content in ((0,), (1,))
-            return "kept" if taken else fate
-        return fate
+        is_taken = fate == "branch" and _is(node, "If") and _is_decided(node, outer) and not frame.idle
+        return self._fates[outer] if is_taken else fate
+
+    def _may_be_fixed(self, name: str, frame: Frame) -> bool:
+        """Only a named size is surely dynamic."""
+        sizes = _type(name, frame).shape or ()
+        return all(size in self._declared_sizes for size in sizes if isinstance(size, str))
+
+    def _folding(self, frame: Frame) -> _Folding:
+        """Folding a Shape also removes the nodes that computed only for it."""
+        if frame in self._foldings:
+            return self._foldings[frame]
+        graph = frame.graph
+        assert graph
+        shapes = {n for n in graph.nodes if _is(n, "Shape") and self._may_be_fixed(n.inputs[0], frame)}
+        _, removed, measured = self._foldings[frame] = _Folding(shapes, _no_ops(graph.nodes, frame), set())
+        needed = {value.name for value in graph.outputs}
+        for node in reversed(running_order(graph)) if shapes or self._functions else ():
+            if node in shapes or (needed.isdisjoint(node.outputs) and not measured.isdisjoint(node.outputs)):
+                removed.add(node)
+                measured.update(_reads(node))
+            elif (
+                (body := self._functions.get((node.domain, node.op))) in self._foldings
+                and body
+                and body.graph
+            ):
+                for formal, actual in zip(body.graph.inputs, node.inputs, strict=False):
+                    (measured if formal.name in self._foldings[body].measured else needed).add(actual)
+            else:
+                needed.update(_reads(node))
+        measured -= needed
+        return self._foldings[frame]
 
     def _varies(self, name: str, frame: Frame) -> bool:
         """Whether constant folding surely cannot know the value."""
         graph, (owner, outer) = frame.graph, frame.owner or (None, None)
         assert graph
         if name not in frame.facts.maps[0]:
-            return bool(owner and owner.graphs and outer) and self._varies(name, outer or frame)
+            return bool(owner and owner.graphs and outer and self._varies(name, outer))
         if frame not in self._varying:
             varying = self._varying[frame] = {value.name for value in graph.inputs}
             if owner and outer and not owner.graphs:
                 passed = zip(graph.inputs, owner.inputs, strict=False)
                 varying &= {value.name for value, actual in passed if self._varies(actual, outer)}
+            shapes = self._folding(frame).shapes
             for node in running_order(graph):
-                if not _is_fixed_shape(node, frame.facts) and any(
-                    self._varies(n, frame) for n in _reads(node)
-                ):
+                if node not in shapes and any(self._varies(each, frame) for each in _reads(node)):
                     varying.update(node.outputs)
         return name in self._varying[frame]

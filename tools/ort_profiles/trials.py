@@ -61,10 +61,24 @@ def _matmul_nbits(**settings: int) -> Trial:
     return _trial(MICROSOFT, "MatMulNBits", 1, operands, settings, K=2 * size, N=16, bits=4, block_size=32)
 
 
+def _gather_block_quantized(**settings: int) -> Trial:
+    table = _ones(4, 32 * settings.get("bits", 4) // 8, dtype=np.uint8)
+    operands = [table, _ones(2, dtype=np.int64), _ones(4, 1)]
+    return _trial(MICROSOFT, "GatherBlockQuantized", 1, operands, settings, block_size=32)
+
+
+def _dft(**settings: int) -> Trial:
+    return _trial("", "DFT", 17, [_ones(1, 5, 2 if settings.get("inverse") else 1)], settings)
+
+
 def attribute_values() -> Iterator[Trial]:
+    yield from (_dft(), _dft(inverse=1, onesided=1))
+    yield _gather_block_quantized()
+    for bits in (2, 4, 8):
+        yield _gather_block_quantized(bits=bits)
     yield _matmul_nbits()
     for bits in range(1, 9):
         yield _matmul_nbits(bits=bits)
     yield _matmul_nbits(bits=8, accuracy_level=4)
-    for size in (8, 16, 64, 128, 256, 512):
+    for size in (8, 16, 32, 64, 128, 256, 512):
         yield _matmul_nbits(block_size=size)

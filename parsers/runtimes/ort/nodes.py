@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from parsers.phrases import clipped, count_of
+from parsers.phrases import count_of
 from parsers.runtimes import Refusal
 from parsers.runtimes.ort import registry, table
 from parsers.runtimes.ort.registry import Registration, Schema, Trial
@@ -62,7 +62,7 @@ def _has_kernel(node: NodeNeed, registration: Registration) -> bool:
     if node.fate == "stored" or any(attribute.kind == "graph" for attribute in attributes.values()):
         return False
     cast = node.retyped("float16", "float32")
-    return cast != node and registration.has_kernel(cast.inputs, cast.outputs)
+    return "float16" in node.inputs and registration.has_kernel(cast.inputs, cast.outputs)
 
 
 @lru_cache(maxsize=1024)
@@ -167,8 +167,8 @@ def _schema_refusals(node: NodeNeed, registration: Registration) -> Iterator[Ref
                 yield Refusal(f"{title} without the {noun} {parameter.name}", _without(node))
     for name in () if schema.takes_any_attribute else node.attributes:
         if name not in schema.attributes:
-            fix = f"If the attribute has its default value, remove it. Otherwise: {_without(node).lower()}"
-            yield Refusal(f"{title} with the attribute {clipped(name, 80)}", fix)
+            fix = f"{_without(node)} If {name} has its default value, removing it is enough."
+            yield Refusal(f"{title} with the attribute {name}", fix)
     for name, attribute in schema.attributes.items():
         if attribute.required and name not in node.attributes:
             yield Refusal(f"{title} without the attribute {name}", f"Set {name} on the node.")
