@@ -43,6 +43,7 @@ _FILES_PER_CONNECTION = 4
 
 
 def serve(settings: Settings, host: str, port: int, *, demo: bool) -> None:
+    settings.require_complete_sso()
     listener = _listen(host, port, settings.client_seconds)
     url = settings.public_url or _address_of(listener)
     open_blobs(settings).check()
