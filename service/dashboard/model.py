@@ -10,6 +10,7 @@ from service.state import reading
 from store.database.paging import Window
 from store.inventory import waivers
 from store.inventory.aliases import aliases_of
+from store.inventory.applied_policy import applied_policy
 from store.inventory.audits import get_audit
 from store.inventory.baselines import pin_refusals
 from store.inventory.models import get_model
@@ -48,6 +49,7 @@ def page(name: str) -> str:
 def policy(name: str) -> str:
     with reading() as session:
         model = get_model(session, name)
+        applied = applied_policy(session, model)
         found = waivers.list_waivers(session, name, Window(after=requested_id("cursor")))
     etags = {
         "policy": policy_etag(model, model.policy),
@@ -55,5 +57,10 @@ def policy(name: str) -> str:
         "branch": settings_etag(model, ["default_branch"]),
     }
     return render_template(
-        "model/policy.html", model=model, waivers=found, status_of=waivers.status_of, etags=etags
+        "model/policy.html",
+        model=model,
+        applied=applied,
+        waivers=found,
+        status_of=waivers.status_of,
+        etags=etags,
     )

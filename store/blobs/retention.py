@@ -18,6 +18,7 @@ from store.database.connection import Database, insert
 from store.database.tables import Alias, Audit, AuditFile, Blob, Delivery, Model, StoredAnalysis
 from store.errors import Conflict, NotFound
 from store.inventory.aliases import aliases_of
+from store.inventory.applied_policy import require_allowed
 from store.inventory.baselines import find_baseline, newest_pass
 
 GRACE = timedelta(days=1)
@@ -44,6 +45,7 @@ def delete_model(session: Session, name: str) -> None:
     model = session.scalar(select(Model).filter_by(name=name).with_for_update())
     if model is None:
         raise NotFound(f"There is no model named {name}.")
+    require_allowed(session, model, "delete")
     if names := [alias.name for alias in aliases_of(session, model)]:
         raise Conflict(f"{name} may be deployed. Remove its aliases first: {', '.join(names)}.")
     unfinished = select(Audit.id).filter_by(model_id=model.id).where(Audit.status.in_(_UNFINISHED))

@@ -13,6 +13,7 @@ from store.database.paging import Page, Window, fetch_page
 from store.database.tables import Alias, AliasMove, Audit, Model
 from store.database.tables.aliases import MoveAction
 from store.errors import Conflict, Invalid, NotFound
+from store.inventory.applied_policy import require_current_policy
 
 LATEST = "latest"
 MAX_ALIAS_LENGTH = 64
@@ -97,6 +98,7 @@ def promotable(session: Session, model: Model, name: str, audit_id: int) -> Audi
         raise Invalid("audit_id", f"The model {model.name} has no audit {audit_id}.")
     if refusal := promotion_refusal(audit):
         raise Conflict(f"{refusal} It cannot be promoted.")
+    require_current_policy(session, audit)
     return audit
 
 

@@ -3,13 +3,13 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
 
-from audit.policy import PolicyError, parse_policy
 from store.access.changes import record_change
 from store.database import visibility
 from store.database.connection import insert
 from store.database.paging import Page, Window, fetch_page
 from store.database.tables import Audit, Model
 from store.errors import Invalid, NotFound
+from store.inventory.applied_policy import require_allowed
 from store.inventory.baselines import pin_refusals
 
 
@@ -36,29 +36,12 @@ def list_models(session: Session, window: Window) -> Page[Model]:
     return fetch_page(session, query, Model.latest_audit_id, window)
 
 
-def policy_text(sent: bytes | str) -> str:
-    """Checks a policy, which comes in whatever encoding its editor chose."""
-    try:
-        return parse_policy(sent, "").text or ""
-    except PolicyError as error:
-        raise Invalid("policy", str(error).lstrip(",: ")) from None
-
-
-def set_policy(session: Session, name: str, sent: bytes | str | None) -> None:
-    """None removes it. A policy may come before the model's first upload."""
-    text = None if sent is None else policy_text(sent)
-    model = get_model(session, name) if text is None else lock_model(session, name)
-    if text != model.policy:
-        action = "policy.removed" if text is None else "policy.set"
-        record_change(session, action, name, name, before=model.policy, after=text)
-        model.policy = text
-
-
 def pin_baseline(session: Session, name: str, audit_id: int | None) -> None:
     """None goes back to the automatic baseline. A failed audit will do: that is how growth is accepted."""
     model = get_model(session, name)
     audit = None if audit_id is None else _fit_for_baseline(session, model, audit_id)
     if audit_id != model.pinned_audit_id:
+        require_allowed(session, model, "move-baseline")
         action, subject = (
             ("baseline.pinned", f"{name}@{audit.version}") if audit else ("baseline.unpinned", name)
         )
@@ -69,6 +52,7 @@ def pin_baseline(session: Session, name: str, audit_id: int | None) -> None:
 def set_default_branch(session: Session, name: str, branch: str | None) -> None:
     model = get_model(session, name)
     if branch != model.default_branch:
+        require_allowed(session, model, "move-baseline")
         record_change(session, "default_branch.set", name, name, before=model.default_branch, after=branch)
         model.default_branch = branch
 
