@@ -117,8 +117,9 @@ def _with_alias(session: Session, name: str, state: str) -> ColumnElement[bool]:
         return Model.id.in_(select(Alias.model_id).where(*named))
     found = standings(session, *named, Audit.overturned == (state == "fail"))
     ids = {standing.model_id for standing in found if standing.state == state}
-    # There may be more than a statement can have parameters.
-    return Model.id.in_(bindparam(None, sorted(ids), Model.id.type, literal_execute=True))
+    # There may be more than a statement can have parameters. Without `+ 0`, SQLite looks up every id for
+    # each latest audit.
+    return (Model.id + 0).in_(bindparam(None, sorted(ids), Model.id.type, literal_execute=True))
 
 
 def _among_latest(session: Session) -> ColumnElement[bool]:

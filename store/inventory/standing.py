@@ -6,7 +6,7 @@ Nothing is judged here. A pass stands while all that its last run was judged by 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -17,8 +17,11 @@ from audit.policy import PolicyError, parse_policy
 from audit.version import ANALYSER
 from store.database.columns import now
 from store.database.tables import Alias, Audit, Model, StoredAnalysis, StoredWaiver
+from store.inventory.applied_policy import Applied, read_policies
+from store.inventory.waivers import status_of
 
 State = Literal["pass", "fail", "unchecked"]
+_Run = Row[*tuple[Any, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,24 +66,21 @@ def standings(session: Session, *wanted: ColumnElement[bool]) -> list[Standing]:
     if waived := {row.Model.id for row in rows if row.waived}:
         for waiver in session.scalars(select(StoredWaiver).where(StoredWaiver.model_id.in_(waived))):
             waivers[waiver.model_id].append(waiver)
-    found = []
+    found, applied = [], read_policies(session)
     for row in sorted(rows, key=lambda row: row.name):
         model = row.Model
-        policy = row.uploaded_policy if model.policy is None else model.policy
-        state, reason = _state_of(row, policy, waivers[model.id])
+        state, reason = _state_of(row, applied(model, row.uploaded_policy), waivers[model.id])
         upload = row.rerun_of_id or row.id
         found.append(Standing(model.id, row.name, row.audit_id, row.version, upload, row.id, state, reason))
     return found
 
 
-def _state_of(
-    run: Row[*tuple[Any, ...]], policy: str | None, waivers: Sequence[StoredWaiver]
-) -> tuple[State, str]:
+def _state_of(run: _Run, policy: Applied, waivers: Sequence[StoredWaiver]) -> tuple[State, str]:
     if run.overturned:
         return "fail", f"Version {run.version} failed when it was run again, in audit {run.id}."
-    if policy != run.policy["text"]:
+    if policy.text != run.policy["text"]:
         change = "The policy has changed"
-    elif run.waived and _has_lost_waiver(run.started_at, policy, waivers):
+    elif run.waived and _has_lost_waiver(run, policy, waivers):
         change = "A waiver has ended"
     elif run.analyser != ANALYSER:
         change = "Weighbridge's rules have changed"
@@ -89,10 +89,16 @@ def _state_of(
     return "unchecked", f"{change} since version {run.version} was last judged."
 
 
-def _has_lost_waiver(judged_at: datetime, policy: str | None, waivers: Sequence[StoredWaiver]) -> bool:
+def _has_lost_waiver(run: _Run, policy: Applied, waivers: Sequence[StoredWaiver]) -> bool:
+    judged_at = run.started_at
     if any(waiver.revoked_at and waiver.revoked_at >= judged_at for waiver in waivers):
         return True
-    last_days = (*_last_days(policy), *(waiver.until for waiver in waivers if not waiver.revoked_at))
+    kept = [waiver for waiver in waivers if not waiver.revoked_at]
+    # A team's waivers stop counting when the model comes under a pattern.
+    of_team = any(waiver.by_team and status_of(waiver) == "active" for waiver in kept)
+    if of_team and policy.covered_by and "team-waivers" not in run.policy.get("ignored", ()):
+        return True
+    last_days = (*_last_days(policy.text), *(waiver.until for waiver in kept))
     return any(day and judged_at.date() <= day < now().date() for day in last_days)
 
 

@@ -190,6 +190,7 @@ def test_the_commands_promote_roll_back_and_tell_of_an_overturned_pass(service):
     overturn = f"NAME@../2 passed in audit {large['id']}, but failed when it was run again"
     assert run("promote NAME@production other").startswith(f"1 {overturn}")
     assert run("promote NAME@../2 other").startswith("1 NAME@../2 failed.")
+    assert f"Warning: {overturn}" in run("diff NAME@staging NAME@production")
     assert f"production ../2 {large['id']} fail" in run("alias list NAME")
 
     assert run("rollback NAME@production").startswith(

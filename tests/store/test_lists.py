@@ -1,12 +1,14 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from sqlalchemy import insert, text
+from sqlalchemy import insert, text, update
 
 from store.database.paging import Window
-from store.database.tables import Audit, Facet, Model
+from store.database.tables import Alias, Audit, Facet, Model, StoredAnalysis
 from store.inventory.audits import AuditFilter, list_audits
 from store.inventory.models import get_model, list_models
+from store.inventory.references import resolve
+from store.inventory.search import Search, search_models
 from store.queues import audit_queue
 from store.queues.submissions import find_baseline
 
@@ -32,6 +34,8 @@ QUERIES = {
     **{str(f): lambda session, f=f: list_audits(session, AuditFilter(**f), Window(20)) for f in FILTERS},
     "inventory": lambda session: list_models(session, Window(5)),
     "baseline": lambda session: find_baseline(session, get_model(session, "m1"), "new"),
+    "version": lambda session: resolve(session, "m1", "7"),
+    "latest": lambda session: resolve(session, "m1", "latest"),
     "queue": lambda session: audit_queue.claim_next(session, 30),
 }
 
@@ -73,3 +77,22 @@ def test_no_list_does_more_work_in_a_larger_store(database):
         work.append({name: steps_of(database, query) for name, query in QUERIES.items()})
     small, large = work
     assert {name: (small[name], large[name]) for name in QUERIES if large[name] > 1.5 * small[name]} == {}
+
+
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+def test_the_filter_by_standing_does_work_in_proportion_to_the_aliases(database):
+    def unchecked(session):
+        wanted = Search(standing="unchecked")
+        assert search_models(session, wanted, "uploaded", descending=True, rows=slice(0, 5))[0]
+
+    work = []
+    for first, last in ((1, 1000), (1001, 5000)):
+        with database.write() as session:
+            fill(session, first, last)
+            session.add(StoredAnalysis(id=first, analyser="older", document=b""))
+            session.execute(update(Audit).values(analysis_id=first, policy={"text": None}))
+            moved = {"name": "production", "moved_by": "", "moved_at": START}
+            latest = range(first + 99, last + 1, 100)
+            session.execute(insert(Alias), [{"model_id": n // 100, "audit_id": n, **moved} for n in latest])
+        work.append(steps_of(database, unchecked))
+    assert work[1] < 6 * work[0]

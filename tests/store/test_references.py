@@ -15,7 +15,7 @@ from store.database.paging import Window
 from store.database.schema import alembic_config, migrate
 from store.database.tables import Audit, Model, StoredAnalysis
 from store.errors import Conflict, Invalid, NotFound
-from store.inventory import aliases, search, waivers
+from store.inventory import aliases, policies, search, waivers
 from store.inventory.audits import compared_with
 from store.inventory.models import get_model
 from store.inventory.references import resolve
@@ -153,6 +153,22 @@ def test_an_alias_passes_only_while_all_that_judged_it_is_unchanged(session):
     assert found(session, standing="unchecked") == ["expired", "policy", "revoked", "upgraded"]
     totals = search.totals(session)
     assert (totals.aliased, totals.overturned) == (7, 1)
+
+
+def test_a_patterns_policy_leaves_an_alias_unchecked_if_it_applies_or_voids_a_teams_waiver(session):
+    for name in ("own", "plain", "waived"):
+        audit = add_result(session, name)
+        promote(session, audit)
+        if name != "plain":
+            audit.model.policy = "max_opset = 9"
+            audit.policy = audit.policy | {"text": audit.model.policy}
+    audit.waived = 1
+    waivers.add_waiver(session, "waived", Waiver("weights.nan", None, "Known", None)).by_team = True
+    assert found(session, standing="unchecked") == []
+    policies.set_pattern_policy(
+        session, policies.lock_pattern_policy(session, "*", create=True), "max_opset = 8"
+    )
+    assert found(session, standing="unchecked") == ["plain", "waived"]
 
 
 def test_an_upgrade_sets_pull_requests_apart_and_marks_overturned_passes(settings):
