@@ -70,9 +70,8 @@ _STANDARD = {
     "Resize": Entry(layout.resize),
     "Slice": Entry(layout.slice_axes, since=10),
     "SpaceToDepth": Entry(layout.space_to_depth),
-    "Split": Entry(layout.split, since=6),
     "Transpose": Entry(layout.transpose),
-    **dict.fromkeys(("Squeeze", "Tile", "TopK"), Entry(layout.require_vectors, since=6)),
+    **dict.fromkeys(("Split", "Squeeze", "Tile", "TopK"), Entry(layout.require_vectors, since=6)),
     **{f"Reduce{name}": Entry(layout.require_vectors) for name in _REDUCTIONS.split()},
     **dict.fromkeys(("Affine", "ImageScaler", "MemcpyFromHost", "MemcpyToHost", "Scale"), _SAME),
     **dict.fromkeys(

@@ -85,15 +85,6 @@ def require_vectors(call: OnnxCall, slots: Iterable[int] = (1,)) -> Result:
     return Result()
 
 
-def split(call: OnnxCall) -> Result:
-    count = len(call.node.outputs)
-    if call.integer("num_outputs", count) != count:
-        raise call.invalid(
-            f"has {count_of(count, 'output')}, and {call.integer('num_outputs')} as num_outputs"
-        )
-    return require_vectors(call)
-
-
 def transpose(call: OnnxCall) -> Result:
     """Inference takes a permutation of only the first axes."""
     shape, order = call.shape(), call.numbers("perm")
