@@ -71,6 +71,11 @@ def test_each_example_succeeds(shell, script):
     assert re.match("PASS|DIFF|complete", output)
 
 
+def test_the_example_of_promoting_ends_with_a_verified_folder(shell, tmp_path):
+    shell(blocks("docs/promoting.md", "sh")[0])
+    assert sorted(path.name for path in (tmp_path / "deployed").iterdir()) == ["model.sig", "signs.onnx"]
+
+
 def test_make_run_serves_the_demo_and_prints_a_curl_line_that_works(tmp_path):
     assert "make run\n" in blocks("README.md", "sh")
     output = tmp_path / "output"

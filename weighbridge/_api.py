@@ -92,7 +92,7 @@ def diff(
     """Compare two models, which may be of different formats.
 
     Args:
-        before: A path, or `NAME@VERSION` on the server.
+        before: A path, or `NAME@REF` on the server, where REF is a version, an alias or `latest`.
         after: Likewise.
         max_error: The diff does not pass if a weight has no partner, or a relative error above this.
         require_same: The diff does not pass if anything differs, as with `--exit-code`.

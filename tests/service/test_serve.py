@@ -29,6 +29,7 @@ def test_the_printed_link_and_command_work_on_every_start(tmp_path):
             audits = admin.get("/audits").json()["items"]
             assert {audit["verdict"] for audit in audits} == {"pass", "fail"}
             assert admin.get("/models/my-model").json()["audit_count"] == len(outputs)
+            assert admin.get("/models/signs-server/versions/production").json()["version"] == "2"
             with Receiver() as receiver:
                 refusal = admin.post("/webhooks", json={"url": receiver.url, "events": ["gate.failed"]})
             assert "WEIGHBRIDGE_WEBHOOK_ALLOW" in refusal.json()["detail"]

@@ -13,6 +13,8 @@ from tests.service.uploads import cut, sound, zipped
 FORMATS = ["gguf", "ncnn", "onnx", "ort", "pnnx", "pytorch", "safetensors", "tfjs", "torch7", "torchscript"]
 GUARDED = "guarded"
 """The model that has a policy, a waiver and a pin."""
+MISLED = "misled"
+"""The model whose latest audit the release took from a pull request, and which has an overturned pass."""
 POLICY = "max_growth_percent = 10\n"
 EVENTS = ["weights.invalid_size", "gate.failed", "gate.recovered"]
 
@@ -24,6 +26,8 @@ class Stored:
     tokens: dict = field(default_factory=dict)
     webhook: dict = None
     pinned: dict = None
+    misled: dict = None
+    """The ids of that model's audits."""
     queued: dict = None
     """An upload that no worker has seen. The embedded service leaves none."""
     cookies: dict = None
@@ -44,6 +48,16 @@ def _guard(service, stored):
     assert (waived["verdict"], grown["verdict"]) == ("pass", "fail")
     again = service.api.post(f"/audits/{grown['id']}/rerun", params={"wait": 60}).raise_for_status().json()
     stored.audits += [stored.pinned, waived, grown, again]
+
+
+def _mislead(service):
+    first, second = (service.audit(sound(outputs=count), model=MISLED) for count in (4, 8))
+    service.api.put(f"/models/{MISLED}/policy", content="max_parameters = 40").raise_for_status()
+    again = service.api.post(f"/audits/{second['id']}/rerun", params={"wait": 60}).raise_for_status().json()
+    for version in ("1", "500"):
+        proposed = service.audit(sound(start=2), model=MISLED, version=version, pull_request="true")
+    assert service.get(f"/models/{MISLED}")["latest"]["id"] == proposed["id"]
+    return {"first": first["id"], "second": second["id"], "again": again["id"]}
 
 
 def _routes_of_audit(service, audit):
@@ -97,6 +111,7 @@ def fill(service, receiver):
     others = {"subgraphs": branching(), "archive": {"net.zip": zipped(sound())}, "nothing": {"a.txt": b"a"}}
     stored.audits += [service.audit(files, model=name) for name, files in others.items()]
     _guard(service, stored)
+    stored.misled = _mislead(service)
 
     pages = logged_in_client(service)
     stored.cookies = dict(pages.cookies)
@@ -106,6 +121,9 @@ def fill(service, receiver):
     deliveries = f"/webhooks/{stored.webhook['id']}/deliveries"
     eventually(lambda: all(item["status"] == "delivered" for item in service.get(deliveries)["items"]))
     stored.answers = {route: answer_of(service, route) for route in _routes(service, stored)}
+    # An upgrade corrects that model's entry.
+    listed = stored.answers["/models"]["body"]
+    listed["items"] = [model for model in listed["items"] if model["name"] != MISLED]
     if isinstance(service, Cluster):
         service.stop_workers()
         stored.queued = service.upload(sound(start=7), model="queued", wait=0).raise_for_status().json()

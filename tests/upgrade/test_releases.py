@@ -13,7 +13,7 @@ from tests.auditing import write_files
 from tests.cli.running import environment
 from tests.programs import eventually
 from tests.service.uploads import cut, sound
-from tests.upgrade.filling import GUARDED, POLICY, answer_of
+from tests.upgrade.filling import GUARDED, MISLED, POLICY, answer_of
 from workers.context import Context
 
 # Lists to which the upgraded service adds by itself: its own start-up token, and the queued upload.
@@ -44,6 +44,22 @@ def test_every_stored_record_reads_as_it_did(upgraded):
         assert list(losses(before, after, route)) == []
 
 
+def test_a_stored_pull_request_stands_for_no_release_and_a_stored_rerun_overturns(upgraded):
+    service, stored = upgraded
+    route, ids = f"/models/{MISLED}", stored.misled
+    found = [service.get(f"{route}/versions/{ref}")["id"] for ref in ("1", "2", "latest")]
+    assert found == [ids["first"], ids["again"], ids["first"]]
+    assert service.get(route)["latest"]["id"] == ids["again"]
+    second = service.get(f"/audits/{ids['second']}")
+    assert (second["overturned"], second["superseded_by_id"]) == (True, ids["again"])
+    refused, promoted = (
+        service.api.put(f"{route}/aliases/production", json={"audit_id": ids[name]})
+        for name in ("second", "first")
+    )
+    assert (refused.status_code, promoted.json()["standing"]) == (409, "unchecked")
+    assert service.audit(sound(), model=MISLED)["version"] == "3"
+
+
 def _pages_of_audit(service, audit, other):
     page = f"/audits/{audit['id']}"
     yield from (page, f"{page}/tensors", f"{page}/graph", f"{page}/compare")
@@ -69,7 +85,7 @@ def _pages(service, stored):
     yield from (f"/settings{page}" for page in ("", "/tokens", "/changes", "/webhooks", "/signing-key"))
     yield f"/settings/webhooks/{stored.webhook['id']}"
     for name in sorted({audit["model"] for audit in stored.audits}):
-        yield from (f"/models/{name}", f"/models/{name}/policy")
+        yield from (f"/models/{name}", f"/models/{name}/policy", f"/models/{name}/aliases")
         yield from (
             f"/api/v1/models/{name}/{part}" for part in ("aliases", "alias-history", "applied-policy")
         )
@@ -203,6 +219,8 @@ def test_stored_records_can_be_changed_and_removed(upgraded):
         ("POST", "/webhooks", {"json": {"url": stored.receiver.url, "events": ["gate.failed"]}}),
         ("POST", "/tokens", {"json": {"name": "new", "scope": "read"}}),
         ("DELETE", f"/tokens/{stored.tokens['read']['id']}", {}),
+        ("PUT", f"{model}/aliases/signed", {"json": {"audit_id": stored.pinned["id"]}}),
+        ("DELETE", f"{model}/aliases/signed", {}),
         ("DELETE", model, {}),
     ):
         reply = service.api.request(method, route, **options)
