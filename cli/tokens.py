@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cli.existing import existing_store
+from cli.tables import show_table
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -70,10 +71,7 @@ def list_() -> None:
 
     with _transaction() as session:
         found = list_tokens(session, Window(limit=2**30)).items
-    rows = [("ID", "NAME", "SCOPE", "MODELS", "STATE", "LAST USED"), *map(_row, found)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    show_table(("ID", "NAME", "SCOPE", "MODELS", "STATE", "LAST USED"), [_row(one) for one in found])
 
 
 @token.command()

@@ -68,7 +68,7 @@ def callback() -> ResponseReturnValue:
 
     secret, _, page = request.cookies.get(_cookie_name(sent_state), "").partition(".")
     if not secret or derive(secret, "state") != sent_state:
-        return _failed("This login has expired, was used already, or began in another browser.", 401, "")
+        return _failed("This login has expired, was used already, or began in another browser.", 400, "")
     try:
         response = make_response(_admit(provider.identify(secret, request.args), unquote(page)))
     except LoginFailed as failure:

@@ -115,8 +115,8 @@ def test_a_callback_works_only_in_the_browser_that_began_it_with_its_own_state(w
     callback, strangers = (httpx.URL(callback_for(one, provider, subject)) for one in (browser, stranger))
     state = callback.params["state"]
     for wrong in (callback.copy_set_param("state", text) for text in ("", "wrong", f"{state[:-1]}x", "é;\n")):
-        assert_refused(browser, browser.get(wrong), "began in another browser")
-    assert_refused(stranger, stranger.get(callback), "began in another browser")
+        assert_refused(browser, browser.get(wrong), "began in another browser", 400)
+    assert_refused(stranger, stranger.get(callback), "began in another browser", 400)
     stolen_code = strangers.copy_set_param("code", callback.params["code"])
     assert_refused(stranger, stranger.get(stolen_code), "PKCE verification failed")
     assert browser.get(callback).status_code == 303
@@ -129,7 +129,7 @@ def test_a_replayed_callback_is_refused_even_with_a_copy_of_its_cookie(web, prov
     copy.cookies.update(browser.cookies)
     assert browser.get(callback).status_code == 303
     browser.cookies.delete("weighbridge_session")
-    assert_refused(browser, browser.get(callback), "was used already")
+    assert_refused(browser, browser.get(callback), "was used already", 400)
     assert_refused(copy, copy.get(callback), "invalid_grant")
 
 
