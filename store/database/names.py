@@ -31,14 +31,16 @@ def matches(patterns: Sequence[str] | None, name: str) -> bool:
     return patterns is None or re.fullmatch(as_regex(patterns), name) is not None
 
 
-def wider_regex(patterns: Sequence[str]) -> str:
+def wider_regex(patterns: Sequence[str], key: str | None = None) -> str:
     """Is found in any JSON but a list of patterns that each lie within one of these.
 
     A pattern lies within another that matches its text, where only a `*` may stand for a `*`. That never
     admits a wider pattern. It refuses a few that are not wider, such as `*a` within `?*`.
+    With `key`, the list is that member of an object.
     """
+    start = rf'"{key}": ?\[' if key else r"^\["
     inside = _any_of(patterns, star='[^"]', question_mark='[^"*]')
-    return rf'^(?!\[")|[\[,] ?"(?!{inside}")'
+    return rf'^(?!.*{start}")|{start}(?:[^\]]*, ?)?"(?!{inside}")'
 
 
 def within(inner: Sequence[str] | None, outer: Sequence[str] | None) -> bool:

@@ -6,10 +6,11 @@ and subqueries included. To its queries, the rows of other models do not exist.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, FromClause, Text, case, cast, event, exists, false, or_
-from sqlalchemy.orm import ORMExecuteState, Session, with_loader_criteria
+from sqlalchemy import ColumnElement, FromClause, Text, cast, event, exists, false, or_
+from sqlalchemy.orm import LoaderCriteriaOption, ORMExecuteState, Session, with_loader_criteria
 
 from store.database import tables
 from store.database.names import as_regex, matches, wider_regex, within
@@ -25,14 +26,7 @@ def open_for(session: Session, token: Token) -> None:
     session.info[_CALLER] = token
     if token.models is None:
         return
-    conditions = _conditions(token.id, token.models)
-    if token.team_models:
-        conditions |= _team_conditions(conditions, token.team_models)
-    # A table that is not listed shows nothing.
-    options = [
-        with_loader_criteria(mapper.class_, conditions.get(mapper.class_, false()), include_aliases=True)
-        for mapper in Base.registry.mappers
-    ]
+    options = _options(token.id, tuple(token.models), tuple(token.team_models or ()))
 
     def narrow(state: ORMExecuteState) -> None:
         if not (state.is_insert or state.is_column_load):
@@ -92,6 +86,19 @@ def require_within_team(session: Session, models: Sequence[str] | None) -> None:
         raise Forbidden(f"A team administrator must give models that lie within: {', '.join(team)}.")
 
 
+@lru_cache(maxsize=64)
+def _options(token_id: int, models: tuple[str, ...], team: tuple[str, ...]) -> list[LoaderCriteriaOption]:
+    """Building these takes many times as long as a query."""
+    conditions = _conditions(token_id, models)
+    if team:
+        conditions |= _team_conditions(conditions, team)
+    # A table that is not listed shows nothing.
+    return [
+        with_loader_criteria(mapper.class_, conditions.get(mapper.class_, false()), include_aliases=True)
+        for mapper in Base.registry.mappers
+    ]
+
+
 def _some(table: type[Base], condition: Callable[[Any], Condition]) -> Condition:
     """On an alias of the plain table: it gets no conditions, and correlates with no outer query."""
     alias: FromClause = table.__table__.alias()
@@ -100,10 +107,10 @@ def _some(table: type[Base], condition: Callable[[Any], Condition]) -> Condition
 
 def _team_conditions(others: dict[type[Base], Condition], team: Sequence[str]) -> dict[type[Base], Condition]:
     """A token or a webhook is the team's if its patterns lie within the team's."""
-    wider, names = wider_regex(team), as_regex(team)
+    names = as_regex(team)
 
-    def is_within(patterns: Any) -> Condition:
-        return ~cast(patterns, Text).regexp_match(wider)
+    def is_within(column: Any, key: str | None = None) -> Condition:
+        return ~cast(column, Text).regexp_match(wider_regex(team, key))
 
     def is_visible(delivery: Any) -> Condition:
         def of_model(audit: Any) -> Condition:
@@ -116,15 +123,14 @@ def _team_conditions(others: dict[type[Base], Condition], team: Sequence[str]) -
         )
 
     change, attempt = tables.Change, tables.DeliveryAttempt
-    # The CASE keeps PostgreSQL out of other details: it cannot read JSON in which a text holds NUL.
-    changed = case((change.action.regexp_match(r"^(token|webhook)\."), change.detail["models"].as_string()))
+    is_managed = change.action.regexp_match(r"^(token|webhook)\.")
     return {
         Token: is_within(Token.models),
         tables.Login: _some(Token, lambda row: (row.id == tables.Login.token_id) & is_within(row.models)),
         tables.Webhook: is_within(tables.Webhook.models),
         tables.Delivery: is_visible(tables.Delivery),
         attempt: _some(tables.Delivery, lambda row: (row.id == attempt.delivery_id) & is_visible(row)),
-        change: others[change] | is_within(changed),
+        change: others[change] | (is_managed & is_within(change.detail, "models")),
     }
 
 

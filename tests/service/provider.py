@@ -15,6 +15,7 @@ from joserfc.jwk import ECKey, KeySet
 from werkzeug.serving import make_server
 
 from service.app import create_app
+from service.signing_key import NoKey, use_signing_key
 from store.settings import Settings
 from tests.servers import unique
 from workers.context import Context
@@ -123,7 +124,9 @@ def web_beside(service, url="https://weighbridge.test", **settings):
     shared = {name: service.settings.get(name) for name in ("database_url", "broker_url", "webhook_allow")}
     context = Context.open(Settings(data_dir=service.data_dir, blob_url=None, **shared, **settings))
     with closing(context.database):
-        yield Web(create_app(context, url), url)
+        app = create_app(context, url)
+        use_signing_key(app, NoKey("This process signs nothing."))
+        yield Web(app, url)
 
 
 def callback_for(browser, provider, subject, **query):

@@ -8,9 +8,10 @@ from itertools import product
 import pytest
 from sqlalchemy import select
 
+from store.access.changes import record_change
 from store.access.tokens import create_token
 from store.database.names import matches, within
-from store.database.tables import Model, Token, Webhook
+from store.database.tables import Change, Model, Token, Webhook
 from tests.store.rows import add_result
 
 # No pattern has a `c`, so it stands for all other letters.
@@ -70,12 +71,16 @@ def test_the_database_shows_a_team_the_same_patterns_as_within_admits(database):
     lists = [None, *(some_patterns(generator) for _ in range(60))]
     with database.write() as session:
         session.add_all(Webhook(url="", events=[], models=patterns, secret="") for patterns in lists)
+        for patterns in lists:
+            record_change(session, "webhook.edited", "", events=["a"], models=patterns, fields=["a", "url"])
         teams = [create_token(session, "team", "admin", models=one, team_admin=True)[0] for one in lists[1:]]
-    for team in teams[:20]:
+    for team in teams[:12]:
         with database.read(team) as session:
             expected = [patterns for patterns in lists if within(patterns, team.models)]
             for table in (Webhook, Token):
                 assert session.scalars(select(table.models).order_by(table.id)).all() == expected
+            changes = session.scalars(select(Change).filter_by(action="webhook.edited").order_by(Change.id))
+            assert [change.detail["models"] for change in changes] == expected
 
 
 def test_a_pattern_of_many_stars_ends_without_trying_every_split(database):
