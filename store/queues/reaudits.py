@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from typing import Literal
 
 from sqlalchemy import ColumnElement, func, or_, select, update
@@ -12,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from store.access.changes import record_change
 from store.database import visibility
+from store.database.bulk import batches, insert_rows, pack_rows
 from store.database.columns import now
 from store.database.connection import insert
 from store.database.paging import Page, Window, fetch_page
@@ -23,6 +25,7 @@ from store.inventory.audits import UPLOAD_ID
 MAX_UNFINISHED = 5
 """For one token. Each may hold a job for every model."""
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+_TURN = timedelta(seconds=1)
 _AS_LIKE = str.maketrans({"*": "%", "?": "_", "_": "/_"})
 
 ReauditStatus = Literal["queued", "running", "done", "cancelled"]
@@ -112,23 +115,17 @@ def _add_items(session: Session, reaudit_id: int, uploads: Uploads) -> None:
 
     An item's due time is its position. Reaudits then take turns, and a short one waits for no long one.
     """
-    rows = [
-        {"audit_id": upload, "refs": uploads[upload], "due_at": _LONG_AGO + timedelta(seconds=position)}
-        for position, upload in enumerate(_still_stored(session, sorted(uploads)))
-    ]
-    if rows:
-        queued = insert(session, ReauditItem).values(
-            reaudit_id=reaudit_id, status="queued", outcome="waiting"
-        )
-        session.connection().execute(queued, rows)
-
-
-def _still_stored(session: Session, audit_ids: list[int], batch: int = 5000) -> list[int]:
-    """The lock keeps each from being deleted before the row that refers to it is written."""
-    ids = Audit.__table__.c.id
-    locked = select(ids).order_by(ids).with_for_update(read=True, key_share=True)
-    batches = (audit_ids[first : first + batch] for first in range(0, len(audit_ids), batch))
-    return [found for some in batches for found in session.scalars(locked.where(ids.in_(some)))]
+    position = count()
+    queued = {"status": "queued", "outcome": "waiting"}
+    for batch in batches(sorted(uploads)):
+        # The lock keeps each from being deleted before the row that refers to it is written.
+        stored = select(Audit.id).where(Audit.id.in_(batch)).order_by(Audit.id)
+        rows = [
+            queued
+            | {"audit_id": upload, "refs": uploads[upload], "due_at": _LONG_AGO + next(position) * _TURN}
+            for upload in session.scalars(stored.with_for_update(read=True, key_share=True, of=Audit))
+        ]
+        insert_rows(session, pack_rows(ReauditItem, rows), reaudit_id=reaudit_id, attempts=0)
 
 
 def cancel(session: Session, reaudit_id: int) -> None:
@@ -169,11 +166,11 @@ def _progress_of(session: Session, reaudits: Sequence[Reaudit]) -> list[Progress
     figures = select(
         *groups, func.count(), func.min(ReauditItem.started_at), func.max(ReauditItem.finished_at)
     )
-    for reaudit_id, outcome, count, started, ended in session.execute(
+    for reaudit_id, outcome, number, started, ended in session.execute(
         figures.where(ReauditItem.reaudit_id.in_(found)).group_by(*groups)
     ):
         progress = found[reaudit_id]
-        progress.counts[outcome] = count
+        progress.counts[outcome] = number
         progress.started_at = min(filter(None, (progress.started_at, started)), default=None)
         progress.last_ended_at = max(filter(None, (progress.last_ended_at, ended)), default=None)
     return list(found.values())
