@@ -155,7 +155,7 @@ def _duplicate_values(scope: _Scope, runtime: Runtime) -> Iterator[Problem]:
             elif runtime.strict and name in flow.given:
                 rival = "is also a weight" if name in stored else "is also an input"
                 severity = "warning" if name in stored and node.weights else None
-            elif runtime.strict and scope.inherits(name):
+            elif runtime.strict and graph.ordered and scope.inherits(name):
                 rival = "an outer graph has already defined"
             else:
                 continue
