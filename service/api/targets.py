@@ -73,15 +73,9 @@ def _model_outcome(name: str, versions: list[releases.VersionOutcome]) -> ModelO
 def list_outcomes(query: OutcomeQuery) -> OutcomePage:
     """List the models that a release of a runtime does not load, or that cannot be told"""
     (target,) = releases.known_targets([query.target])
-    question = releases.Question(target, query.alias)
     with reading() as session:
-        page = releases.list_models(session, question, query.outcome, query.window)
-        versions = releases.version_outcomes(session, question, [model.id for model in page.items])
-        return OutcomePage(
-            items=[
-                _model_outcome(model.name, versions[model.id]) for model in page.items if versions[model.id]
-            ],
-            next=page.next,
-            release=target.release(),
-            counts=releases.count_outcomes(session, question),
-        )
+        answer = releases.Answer(session, target, query.alias)
+        page = answer.models(query.outcome, query.window)
+        versions = answer.versions(model.id for model in page.items)
+        items = [_model_outcome(m.name, versions[m.id]) for m in page.items if versions[m.id]]
+    return OutcomePage(items=items, next=page.next, release=target.release(), counts=answer.counts())

@@ -15,7 +15,6 @@ from store.errors import Forbidden, NotFound
 from store.inventory import models, search
 from store.inventory.standing import standings_by_model
 from store.inventory.versions import upload_times
-from store.results import releases
 
 blueprint = Blueprint("inventory", __name__)
 
@@ -30,21 +29,21 @@ def page() -> str:
     wanted = search.Search(**given)
     listing = requested_listing(_ROWS, search.ORDERS, "-uploaded")
     with reading() as session:
+        answer = wanted.answer(session)
         audits, count = search.search_models(
             session,
             wanted,
             listing.order,
             descending=listing.descending,
             rows=listing.rows,
+            answer=answer,
         )
         sizes = {a.id: search.recent_sizes(session, a.model_id, _SPARKLINE_POINTS) for a in audits}
         model_ids = [audit.model_id for audit in audits]
         aliases = standings_by_model(session, model_ids)
         totals = search.totals(session)
         uploaded = upload_times(session, audits)
-        question = wanted.question()
-        outcomes = question and releases.version_outcomes(session, question, model_ids)
-        outcome_counts = question and releases.count_outcomes(session, question)
+        outcomes = answer and answer.versions(model_ids)
     return render_template(
         "inventory.html",
         aliases=aliases,
@@ -55,10 +54,9 @@ def page() -> str:
         uploaded=uploaded,
         given=given,
         listing=listing,
-        question=question,
+        answer=answer,
         outcome=wanted.chosen_outcome(),
         outcomes=outcomes,
-        outcome_counts=outcome_counts,
         url=state().url,
     )
 

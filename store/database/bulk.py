@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sqlalchemy import JSON, column, table
-from sqlalchemy.orm import Session
+from sqlalchemy import JSON, ColumnElement, bindparam, column, table
+from sqlalchemy.orm import QueryableAttribute, Session
 
 from store.database.tables import Base
 
@@ -38,6 +38,11 @@ def insert_rows(session: Session, packed: PackedRows, **shared: int) -> None:
     statement = table(packed.table.__tablename__, *columns).insert().values(shared)
     for batch in batches(packed.rows):
         session.execute(statement, batch)
+
+
+def among(key: ColumnElement[int] | QueryableAttribute[int], ids: Iterable[int]) -> ColumnElement[bool]:
+    """For more ids than a statement can have parameters."""
+    return key.in_(bindparam(None, sorted(ids), key.type, literal_execute=True))
 
 
 def batches(rows: Sequence[_Row]) -> Iterator[Sequence[_Row]]:

@@ -1,20 +1,21 @@
 """The inventory as people search it: by the latest audit of each model, in any order, with totals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Double, ScalarSelect, any_, bindparam, case, cast, func, select
+from sqlalchemy import ColumnElement, Double, ScalarSelect, any_, case, cast, func, select
 from sqlalchemy.orm import QueryableAttribute, Session
 
 from audit.report import BUNDLE
 from audit.targets import lines
 from parsers.runtimes import RUNTIMES
+from store.database.bulk import among
 from store.database.tables import Alias, Audit, Facet, FacetKind, Model
 from store.inventory.audits import UPLOAD_ID
 from store.inventory.standing import standings
 from store.results.facets import facet_join
-from store.results.releases import OUTCOMES, Outcome, Question, known_targets, models_with
+from store.results.releases import OUTCOMES, Answer, Outcome, known_targets
 
 FACETS: tuple[FacetKind, ...] = ("rule", "op", "dtype", "architecture")
 # The verdict of a pull request is not its model's.
@@ -48,8 +49,8 @@ class Search:
     outcome: str = ""
     """On that target. By default, all that are not known to load."""
 
-    def question(self) -> Question | None:
-        return Question(*known_targets([self.target]), self.alias or None) if self.target else None
+    def answer(self, session: Session) -> Answer | None:
+        return Answer(session, known_targets([self.target])[0], self.alias) if self.target else None
 
     def chosen_outcome(self) -> Outcome | None:
         return next((outcome for outcome in OUTCOMES if outcome == self.outcome), None)
@@ -70,9 +71,18 @@ class Totals:
 
 
 def search_models(
-    session: Session, wanted: Search, order: str, *, descending: bool, rows: slice
+    session: Session,
+    wanted: Search,
+    order: str,
+    *,
+    descending: bool,
+    rows: slice,
+    answer: Answer | None = None,
 ) -> tuple[Sequence[Audit], int]:
-    """The latest audits of the models in `rows`, and how many models match in all."""
+    """The latest audits of the models in `rows`, and how many models match in all.
+
+    A caller that has `wanted.answer()` already passes it on.
+    """
     query = select(Audit).join(Model, _IS_LATEST)
     if wanted.q:
         query = query.where(Model.name.icontains(wanted.q, autoescape=True))
@@ -80,8 +90,8 @@ def search_models(
         query = query.where(wanted.verdict == _STATE)
     if wanted.alias or wanted.standing:
         query = query.where(_with_alias(session, wanted.alias, wanted.standing))
-    if question := wanted.question():
-        query = query.where(Model.id.in_(models_with(question, wanted.chosen_outcome())))
+    if answer := answer or wanted.answer(session):
+        query = query.where(_with_id(answer.model_ids(wanted.chosen_outcome())))
     if wanted.format:
         query = query.where(Audit.format == wanted.format)
     for kind in FACETS:
@@ -117,9 +127,12 @@ def _with_alias(session: Session, name: str, state: str) -> ColumnElement[bool]:
         return Model.id.in_(select(Alias.model_id).where(*named))
     found = standings(session, *named, Audit.overturned == (state == "fail"))
     ids = {standing.model_id for standing in found if standing.state == state}
-    # There may be more than a statement can have parameters. Without `+ 0`, SQLite looks up every id for
-    # each latest audit.
-    return (Model.id + 0).in_(bindparam(None, sorted(ids), Model.id.type, literal_execute=True))
+    return _with_id(ids)
+
+
+def _with_id(ids: Iterable[int]) -> ColumnElement[bool]:
+    # Without `+ 0`, SQLite looks up every id for each latest audit.
+    return among(Model.id + 0, ids)
 
 
 def _among_latest(session: Session) -> ColumnElement[bool]:

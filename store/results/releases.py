@@ -1,30 +1,20 @@
 """Which models a release of a runtime loads: their latest audits, and those that aliases point to."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from sqlalchemy import (
-    ColumnElement,
-    Select,
-    Subquery,
-    and_,
-    case,
-    exists,
-    func,
-    literal,
-    null,
-    or_,
-    select,
-    union_all,
-)
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import and_, exists, func, or_, select
+from sqlalchemy.orm import Session
 
 from audit.report import BUNDLE, RunsOn
 from audit.targets import Target, numbers, parse_targets
 from parsers.runtimes import RUNTIMES
+from store.database.bulk import among
 from store.database.paging import Page, Window, fetch_page
 from store.database.tables import Alias, Audit, Facet, Model, ReleaseRange
+from store.database.visibility import unrestricted
 from store.errors import Invalid
 from store.results.analyses import load_analysis
 
@@ -41,13 +31,6 @@ class VersionOutcome:
     aliases: list[str]
     outcome: Outcome
     reason: str | None
-
-
-@dataclass(frozen=True, slots=True)
-class Question:
-    target: Target
-    alias: str | None = None
-    """Ask only about the versions that have it."""
 
 
 def known_targets(texts: Iterable[str], field: str = "target") -> tuple[Target, ...]:
@@ -73,61 +56,36 @@ def range_rows(runs_on: Iterable[RunsOn]) -> Iterator[dict[str, object]]:
             }
 
 
-def _versions(alias: str | None) -> Subquery:
-    """An alias stays on the audit that was promoted, and a rerun of that may know more."""
-    promoted = aliased(Audit)
-    rerun = select(promoted.superseded_by_id).where(promoted.id == Alias.audit_id).scalar_subquery()
-    audit_id = func.coalesce(rerun, Alias.audit_id).label("audit_id")
-    named = select(Alias.model_id, audit_id, Alias.name.label("alias"))
+def _versions(session: Session, alias: str | None) -> list[tuple[int, int, str | None]]:
+    """Model, audit and alias. An alias stays on the audit that was promoted, and a rerun may know more."""
+    rerun = select(Audit.superseded_by_id).where(Audit.id == Alias.audit_id).scalar_subquery()
+    named = select(Alias.model_id, func.coalesce(rerun, Alias.audit_id), Alias.name)
     if alias:
-        return named.where(Alias.name == alias).subquery()
-    return union_all(named, select(Model.id, Model.latest_audit_id, null())).subquery()
+        return list(map(tuple, session.execute(named.where(Alias.name == alias))))
+    latest = session.execute(select(Model.id, Model.latest_audit_id))
+    return [*((model, audit, None) for model, audit in latest if audit), *map(tuple, session.execute(named))]
 
 
-def _in_range(column: Any, audit_id: ColumnElement[int], target: Target) -> ColumnElement[Any]:
+def _reasons(session: Session, target: Target, audit_ids: Collection[int]) -> dict[int, str | None]:
+    """For each audit that knows the release, why it refuses the model. None if it loads it."""
     rank = _rank(target.release())
-    holds = and_(ReleaseRange.first_rank <= rank, ReleaseRange.last_rank >= rank)
-    own = and_(ReleaseRange.audit_id == audit_id, ReleaseRange.runtime == target.runtime)
-    return select(column).where(own, holds).scalar_subquery()
+    query = select(ReleaseRange.audit_id, ReleaseRange.reason).where(
+        among(ReleaseRange.audit_id, audit_ids),
+        ReleaseRange.runtime == target.runtime,
+        ReleaseRange.first_rank <= rank,
+        ReleaseRange.last_rank >= rank,
+    )
+    return dict(session.execute(query).all())
 
 
-def _grade(audit_id: ColumnElement[int], target: Target) -> ColumnElement[int]:
-    """A position in OUTCOMES. Null if the runtime does not read the audit's format."""
-    audit, formats = aliased(Audit), RUNTIMES[target.runtime].formats
-    of_parts = and_(Facet.audit_id == audit.id, Facet.kind == "part_format")
+def _may_read(session: Session, target: Target, audit_ids: Collection[int]) -> Iterable[int]:
+    """Without those of formats that the runtime does not read."""
+    formats = RUNTIMES[target.runtime].formats
+    of_parts = and_(Facet.audit_id == Audit.id, Facet.kind == "part_format")
     # A part that could not be read has no format, and older bundles did not list theirs.
     in_bundle = or_(exists().where(of_parts, Facet.value.in_([*formats, ""])), ~exists().where(of_parts))
-    may_read = or_(audit.format.is_(None), audit.format.in_(formats), and_(audit.format == BUNDLE, in_bundle))
-    refused = ReleaseRange.reason.is_not(None)
-    known = case((refused, OUTCOMES.index("refused")), else_=OUTCOMES.index("loads"))
-    unknown = select(literal(OUTCOMES.index("unknown"))).where(audit.id == audit_id, may_read)
-    return func.coalesce(_in_range(known, audit_id, target), unknown.scalar_subquery())
-
-
-def _graded_models(question: Question) -> Subquery:
-    versions = _versions(question.alias)
-    worst = func.max(_grade(versions.c.audit_id, question.target)).label("grade")
-    return select(versions.c.model_id, worst).group_by(versions.c.model_id).subquery()
-
-
-def models_with(question: Question, outcome: Outcome | None) -> Select[int]:
-    """Their ids, as a subquery. With no outcome, all that are not known to load."""
-    outcomes = [outcome] if outcome else OUTCOMES[1:]
-    graded = _graded_models(question)
-    return select(graded.c.model_id).where(graded.c.grade.in_(list(map(OUTCOMES.index, outcomes))))
-
-
-def list_models(session: Session, question: Question, outcome: Outcome | None, window: Window) -> Page[Model]:
-    return fetch_page(
-        session, select(Model).where(Model.id.in_(models_with(question, outcome))), Model.id, window
-    )
-
-
-def count_outcomes(session: Session, question: Question) -> dict[Outcome, int]:
-    graded = _graded_models(question)
-    query = select(graded.c.grade, func.count(Model.id)).join(Model, Model.id == graded.c.model_id)
-    counts = dict(session.execute(query.group_by(graded.c.grade)).all())
-    return {outcome: counts.get(grade, 0) for grade, outcome in enumerate(OUTCOMES)}
+    readable = or_(Audit.format.is_(None), Audit.format.in_(formats), and_(Audit.format == BUNDLE, in_bundle))
+    return session.scalars(select(Audit.id).where(among(Audit.id, audit_ids), readable))
 
 
 def _why_unknown(session: Session, audit: Audit, target: Target) -> str:
@@ -146,27 +104,53 @@ def _why_unknown(session: Session, audit: Audit, target: Target) -> str:
     return "The model is broken, or too little of it could be checked."
 
 
-def version_outcomes(
-    session: Session, question: Question, model_ids: Collection[int]
-) -> dict[int, list[VersionOutcome]]:
-    """By model id, the worst first. Versions in a format that the runtime does not read are left out."""
-    versions, target = _versions(question.alias), question.target
-    audit_id = versions.c.audit_id
-    query = select(
-        Audit, versions.c.alias, _grade(audit_id, target), _in_range(ReleaseRange.reason, audit_id, target)
-    )
-    rows = session.execute(
-        query.join(versions, Audit.id == audit_id).where(versions.c.model_id.in_(model_ids))
-    )
-    names: dict[tuple[Audit, int, str | None], list[str | None]] = {}
-    for audit, alias, grade, reason in rows:
-        if grade is not None:
-            names.setdefault((audit, grade, reason), []).append(alias)
-    found: dict[int, list[VersionOutcome]] = {model_id: [] for model_id in model_ids}
-    for (audit, grade, reason), own in sorted(names.items(), key=lambda item: (-item[0][1], -item[0][0].id)):
-        outcome = OUTCOMES[grade]
-        why = _why_unknown(session, audit, target) if outcome == "unknown" else reason
-        found[audit.model_id].append(
-            VersionOutcome(audit, None in own, sorted(filter(None, own)), outcome, why)
-        )
-    return found
+class Answer:
+    """For one release and all models that the session sees. With `alias`, only for the versions that have it.
+
+    It is put together here from look-ups by id: for one statement, PostgreSQL's plan can be quadratic.
+    """
+
+    def __init__(self, session: Session, target: Target, alias: str | None = None) -> None:
+        self.target, self.alias, self._session = target, alias, session
+        self._versions = _versions(session, alias)
+        ids = {audit_id for _, audit_id, _ in self._versions}
+        # The session has just shown that it sees these.
+        with unrestricted(session) as whole:
+            self._reasons = _reasons(whole, target, ids)
+            unknown = _may_read(whole, target, ids - self._reasons.keys())
+            self._of_audit: dict[int, Outcome] = dict.fromkeys(unknown, "unknown")
+        for audit_id, reason in self._reasons.items():
+            self._of_audit[audit_id] = "refused" if reason else "loads"
+        self._of_model: dict[int, Outcome] = {}
+        for model_id, audit_id, _ in self._versions:
+            if own := self._of_audit.get(audit_id):
+                self._of_model[model_id] = max(own, self._of_model.get(model_id, own), key=OUTCOMES.index)
+
+    def counts(self) -> dict[Outcome, int]:
+        counts = Counter(self._of_model.values())
+        return {outcome: counts[outcome] for outcome in OUTCOMES}
+
+    def model_ids(self, outcome: Outcome | None) -> list[int]:
+        """With no outcome, all that are not known to load."""
+        wanted = [outcome] if outcome else OUTCOMES[1:]
+        return [model_id for model_id, own in self._of_model.items() if own in wanted]
+
+    def models(self, outcome: Outcome | None, window: Window) -> Page[Model]:
+        query = select(Model).where(among(Model.id, self.model_ids(outcome)))
+        return fetch_page(self._session, query, Model.id, window)
+
+    def versions(self, model_ids: Iterable[int]) -> dict[int, list[VersionOutcome]]:
+        """By model id, the worst first. Versions in a format that the runtime does not read are left out."""
+        found: dict[int, list[VersionOutcome]] = {model_id: [] for model_id in model_ids}
+        names: dict[int, list[str | None]] = {}
+        for model_id, audit_id, alias in self._versions:
+            if model_id in found and audit_id in self._of_audit:
+                names.setdefault(audit_id, []).append(alias)
+        audits = self._session.scalars(select(Audit).where(among(Audit.id, names))).all()
+        for audit in sorted(audits, key=lambda a: (-OUTCOMES.index(self._of_audit[a.id]), -a.id)):
+            own, outcome, reason = names[audit.id], self._of_audit[audit.id], self._reasons.get(audit.id)
+            if outcome == "unknown":
+                reason = _why_unknown(self._session, audit, self.target)
+            aliases = sorted(filter(None, own))
+            found[audit.model_id].append(VersionOutcome(audit, None in own, aliases, outcome, reason))
+        return found

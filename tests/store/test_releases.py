@@ -31,10 +31,9 @@ def runs_on(**refusing):
 
 
 def answer(session, version, outcome=None, alias=None):
-    question = releases.Question(parse_target(f"onnxruntime@{version}"), alias)
-    models = releases.list_models(session, question, outcome, Window()).items
-    found = releases.version_outcomes(session, question, [model.id for model in models])
-    counts = releases.count_outcomes(session, question)
+    whole = releases.Answer(session, parse_target(f"onnxruntime@{version}"), alias)
+    models, counts = whole.models(outcome, Window()).items, whole.counts()
+    found = whole.versions(model.id for model in models)
     assert len(models) == (counts[outcome] if outcome else counts["refused"] + counts["unknown"])
     return {m.name: [(*v.aliases, v.outcome, v.reason) for v in found[m.id]] for m in models}
 
