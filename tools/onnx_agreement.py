@@ -80,9 +80,7 @@ def backend_samples(folder: Path) -> Iterator[Sample]:
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases()
     for case in cases:
-        # A folder each, since an audit looks at the files beside a model.
-        path = folder / case.name / "model.onnx"
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path = folder / f"{case.name}.onnx"
         onnx.save(case.model, path)
         yield _sample(path, case.model, case.data_sets[0][0])
     for path in sorted(SHIPPED.glob("*/*/model.onnx")):
@@ -112,7 +110,8 @@ def score(samples: Sequence[Sample], outcomes: Sequence[Outcome], release: str) 
     policy = parse_policy(f'targets = ["onnxruntime@{release}"]', "the target")
     result = Score(len(samples))
     for (path, _), (stage, reason) in zip(samples, outcomes, strict=True):
-        reports = [judge(analyse_model(model, graphs=False), policy) for _, model in find_models([path])]
+        models = find_models([path], side_files=False)
+        reports = [judge(analyse_model(model, graphs=False), policy) for _, model in models]
         errors = [f["message"] for r in reports for f in r["findings"] if is_failing(f, policy.fail_on)]
         if stage == "refused" and errors:
             result.found += 1

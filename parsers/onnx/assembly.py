@@ -43,11 +43,11 @@ def _refusal(proto: ModelProto, file: File, versioned: bool) -> Problem | None:
     if not proto.HasField("ir_version"):
         return refused("has no IR version")
     versions = {f"has IR version {proto.ir_version:,}": (proto.ir_version, contrib.MAX_IR_VERSION)}
-    for domain, version in _opsets(proto.opset_import).items():
-        versions[f"imports opset {version:,} of {domain or 'ai.onnx'}"] = (
-            version,
-            contrib.MAX_OPSETS.get(domain, version),
-        )
+    own = ((f" in the function {text(f.name)}", f.opset_import) for f in proto.functions)
+    for place, imports in (("", proto.opset_import), *own):
+        for domain, version in _opsets(imports).items():
+            reason = f"imports opset {version:,} of {domain or 'ai.onnx'}{place}"
+            versions[reason] = version, contrib.MAX_OPSETS.get(domain, version)
     for reason, (version, limit) in versions.items():
         if versioned and version > limit:
             hint = (

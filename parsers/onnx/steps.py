@@ -21,6 +21,7 @@ from parsers.operators.call import Call
 from parsers.operators.dims import all_known, merge, product, typed
 from parsers.phrases import clipped, listed, shape_text
 from parsers.problems import RuleId
+from parsers.runtimes.ort.registry import UNBOUNDED
 
 _LARGEST = 2**62
 _READS_FLOATS = frozenset(("Resize", "Upsample", "Range", "OneHot"))
@@ -96,7 +97,7 @@ def _ask_onnx(
     )
     for attribute in bare.attribute:
         attribute.type = attribute.type or kind_of(attribute)
-    imports = [helper.make_opsetid(node.domain, opset)]
+    imports = [helper.make_opsetid(node.domain, min(opset, UNBOUNDED))]
     try:
         found = shape_inference.infer_node_outputs(schema, bare, types, data, opset_imports=imports)
     except _GIVING_UP:

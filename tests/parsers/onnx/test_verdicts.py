@@ -25,6 +25,12 @@ def calling(body, call="y = local.f (x)"):
     return small(call, after=FUNCTION + body, domains=["local"])
 
 
+def importing(opset, call):
+    model = calling("{ b = Elu (a) }", call)
+    model.functions[0].opset_import[0].version = opset
+    return model
+
+
 def changed(change, model=None):
     model = model or cnn()
     change(model)
@@ -58,6 +64,8 @@ def with_short_spare(model):
 
 
 REFUSED = {
+    "function of a future opset": (importing(2**40, "y = local.f (x)"), CORRUPT),
+    "unused function of a future opset": (importing(1000, "y = Neg (x)"), CORRUPT),
     "short raw_data": (with_bias(raw_data=bytes(28)), SIZE),
     "long raw_data": (with_bias(raw_data=bytes(36)), SIZE),
     "no data": (with_bias(), SIZE),
