@@ -13,7 +13,6 @@ from html import unescape
 
 import httpx
 import pytest
-from click.testing import CliRunner
 from flask import Response
 from joserfc import jwt
 from joserfc.jwk import ECKey
@@ -21,10 +20,11 @@ from sqlalchemy import select
 
 from service import oidc
 from service.auth import LOGIN_KEY
+from service.server import serve
 from store.database.columns import now
 from store.database.tables import Login, Person, Token
 from store.errors import SetupError
-from store.settings import load_settings
+from store.settings import Settings, load_settings
 from tests.servers import unique
 from tests.service.provider import (
     CLIENT_ID,
@@ -475,8 +475,8 @@ def test_a_bad_setting_stops_the_start_and_is_named(monkeypatch, name, value, er
         load_settings().require_complete_sso()
 
 
-def test_a_workers_settings_load_without_the_client_secret(tmp_path, provider):
-    settings = provider.settings(GROUPS) | {"oidc_client_secret": "", "data_dir": str(tmp_path)}
-    runner = CliRunner(env={f"WEIGHBRIDGE_{name.upper()}": value for name, value in settings.items()})
-    with runner.isolation():
-        assert load_settings().oidc_issuer == provider.url
+def test_only_the_web_process_needs_the_client_secret(tmp_path, provider):
+    settings = Settings(data_dir=tmp_path, **provider.settings(GROUPS) | {"oidc_client_secret": None})
+    # The port is taken, so nothing starts even if the check is missing.
+    with pytest.raises(SetupError, match="OIDC_CLIENT_SECRET: must be set"):
+        serve(settings, "127.0.0.1", httpx.URL(provider.url).port, demo=False)

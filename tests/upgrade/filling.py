@@ -102,6 +102,7 @@ def fill(service, receiver):
     stored = Stored(receiver, webhook=service.add_webhook(receiver, EVENTS))
     stored.tokens = {scope: service.new_token(scope) for scope in ("read", "upload", "admin")}
     stored.tokens["limited"] = service.new_token("read", models=[GUARDED])
+    stored.tokens["limited admin"] = service.new_token("admin", models=[GUARDED])
     stored.tokens["revoked"] = service.new_token("read")
     service.api.delete(f"/tokens/{stored.tokens['revoked']['id']}").raise_for_status()
     for name in FORMATS:

@@ -19,6 +19,8 @@ from workers.context import Context
 # Lists to which the upgraded service adds by itself: its own start-up token, and the queued upload.
 _GROWING = ("/tokens", "/changes", "/audits?limit=100", "/models")
 
+_NEED_AN_ISSUER = ("/login/sso", "/login/callback", "/settings/groups")
+
 
 def losses(before, after, place):
     """Where `after` lacks or changes something of `before`. It may have more fields."""
@@ -118,7 +120,13 @@ def test_every_page_and_export_opens_with_the_stored_login(upgraded, tmp_path):
     service.api.post("/reaudits", json={"models": ["*"], "dry_run": True}).raise_for_status()
     reaudit = service.get("/reaudits/1", wait=60)
     assert (reaudit["changes"], reaudit["counts"]["unchanged"]) == ([], reaudit["total"])
-    assert _views_left_out([*pages, *(f"/api/v1{route}" for route in stored.answers)], tmp_path) == set()
+    assert [browser.get(page).status_code for page in _NEED_AN_ISSUER] == [404] * len(_NEED_AN_ISSUER)
+    assert (
+        _views_left_out(
+            [*pages, *_NEED_AN_ISSUER, *(f"/api/v1{route}" for route in stored.answers)], tmp_path
+        )
+        == set()
+    )
     for page in pages:
         reply = browser.get(page, follow_redirects=True)
         assert reply.status_code == 200, page
@@ -148,8 +156,24 @@ def test_stored_tokens_keep_their_scopes(upgraded):
         "upload": [200, 200, 403],
         "admin": [200, 200, 200],
         "limited": [200, 404, 403],
+        "limited admin": [200, 404, 403],
         "revoked": [401, 401, 401],
     }
+
+
+def test_no_stored_token_becomes_a_team_administrator(upgraded):
+    service, stored = upgraded
+    assert {token["team_admin"] for token in service.get("/tokens")["items"]} == {False}
+    client = service.client(stored.tokens["limited admin"]["token"])
+    hook = {"url": stored.receiver.url, "events": ["gate.failed"], "models": [GUARDED]}
+    replies = (
+        client.post("/tokens", json={"name": "new", "scope": "read", "models": [GUARDED]}),
+        client.delete(f"/tokens/{stored.tokens['limited']['id']}"),
+        client.post("/webhooks", json=hook),
+        client.get("/webhooks"),
+    )
+    assert [reply.status_code for reply in replies] == [403] * 4
+    assert {change["model"] for change in client.get("/changes").json()["items"]} == {GUARDED}
 
 
 def test_the_stored_policy_pin_and_waiver_judge_new_uploads(upgraded):
