@@ -13,7 +13,10 @@ from parsers.onnx.removals import ALWAYS_REMOVED
 from parsers.onnx.values import proto_of, type_of
 
 _LAST_OPSET_WITH_STALE_BODIES = 19
-"""The newest that onnxruntime 1.16 loads. Later releases use no body whose operators have changed since."""
+"""The newest that onnxruntime 1.16 loads, which takes the body that came with the operator's version.
+
+Later releases take no body whose operators have changed since it was written.
+"""
 _GIVING_UP = (RuntimeError, ValueError, IndexError, checker.ValidationError, shape_inference.InferenceError)
 
 
@@ -37,7 +40,8 @@ def function_schema(op: str, opset: int) -> Any:
         return None
     used = FunctionProto.FromString(schema.get_function_with_opset_version(version)).node
     changed = (defs.get_schema(node.op_type, opset).since_version > version for node in used)
-    return None if opset > _LAST_OPSET_WITH_STALE_BODIES and any(changed) else schema
+    excused = opset <= _LAST_OPSET_WITH_STALE_BODIES and version == schema.since_version
+    return None if not excused and any(changed) else schema
 
 
 def _function(schema: Any, opset: int, call: NodeProto, types: Sequence[TypeProto]) -> FunctionProto:

@@ -139,7 +139,7 @@ def _kernel_refusal(node: NodeNeed, registration: Registration) -> Refusal:
         subject = f"Cast from {node.inputs[0]} to {node.outputs[0]}"
     fix = _other_type(node, registration, types) or _other_opset(node, release)
     if not registration.kernels and node.body is None:
-        subject = f"{node.title()} in opset {node.opset}" if fix else node.title()
+        subject = node.title() if node.domain.startswith("com.m") else f"{node.op} in opset {node.opset}"
     return Refusal(subject, fix or _without(node))
 
 

@@ -40,6 +40,11 @@ def function(body, opset=17):
     return f' <domain: "local", opset_import: ["": {opset}]> F {body}'
 
 
+def with_bare_node(source):
+    source.graph.node.add(op_type="Unheard", domain="com.microsoft")
+    return source
+
+
 def nbits(bits, extra=""):
     settings = f"K = 32, N = 16, block_size = 32, bits = {bits} {extra}"
     node = f"y = com.microsoft.MatMulNBits <{settings}> (x, w, s)"
@@ -105,7 +110,7 @@ CASES = {
     ),
     "function body": (unary("y = HardSwish (x)"), None, None),
     "function body without kernels": (unary("y = HardSwish (x)", "double"), ALL, "HardSwish on float64"),
-    "function body of an earlier opset": (unary("y = Elu (x)", "double", opset=20), ALL, "Elu"),
+    "function body of an earlier opset": (unary("y = Elu (x)", "double", opset=19), ALL, "Elu"),
     "the runtime's own body": (unary("y = com.microsoft.QuickGelu (x)", "float16"), None, None),
     "Identity": (model(INT4 % "Identity (w)", 21), "1.16-1.18", "DequantizeLinear on int4"),
     "Cast that changes nothing": (
@@ -136,6 +141,7 @@ CASES = {
         "1.16-1.17",
         "ONNX opset 21",
     ),
+    "node without slots": (with_bare_node(unary("y = Relu (x)")), None, None),
     "dead node": (unary(f"{WHERE} y = Not (x)", "bool"), ALL, NO_KERNEL),
     "constant inputs": (model(f"() => (y) <bool[1] x = {{1}}> {{ {WHERE} y = Not (w) }}"), ALL, NO_KERNEL),
     "read by Shape alone": (unary(f"{WHERE} n = Not (w) y = Shape (n)", "bool"), None, None),
