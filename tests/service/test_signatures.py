@@ -1,6 +1,7 @@
 """What the service signs, what `pull` gets from it, and the manual's commands."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import pickle
@@ -8,6 +9,7 @@ import subprocess
 from dataclasses import FrozenInstanceError
 
 import pytest
+from click.testing import CliRunner
 
 import weighbridge
 from audit.signatures import keys
@@ -58,18 +60,23 @@ def pull(service, tmp_path, monkeypatch):
 
 @embedded
 def test_the_manuals_commands_give_a_folder_that_both_verifiers_accept_until_it_changes(service, tmp_path):
+    from model_signing._cli import main as model_signing
+
     def run(script):
         variables = environment(WEIGHBRIDGE_URL=service.url, WEIGHBRIDGE_TOKEN=ADMIN_TOKEN)
         command = ["bash", "-e", "-c", script.replace("signs", name)]
         return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
 
     def statuses():
-        return [run(line).returncode for line in verifying.splitlines()]
+        """The reference takes seconds to start, so it is a process only once."""
+        ours, theirs = verifying.splitlines()
+        with contextlib.chdir(tmp_path):
+            return [run(ours).returncode, CliRunner().invoke(model_signing, theirs.split()[1:]).exit_code]
 
     name, (deploying, verifying, making_key) = unique(), blocks("docs/signatures.md", "sh")
     write_files(tmp_path / "models", sound() | {"LICENSE": b"text", "model.sig": b"{}"})
     (tmp_path / "deployed").mkdir()
-    done = run(deploying)
+    done = run(deploying + verifying)
     assert done.returncode == 0, done.stderr
     assert statuses() == [0, 0]
 
