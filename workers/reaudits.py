@@ -71,7 +71,7 @@ def _reaudit(context: Context, sandbox: Sandbox, claim: Claim, cancelled: Callab
             # A dry run keeps the analysis too, so that the real one need not read the files again.
             analysis_id, rerun_id, endpoints = analysed.save(session), None, 0
             if result:
-                rerun = audit_queue.end(session, reaudit_items.add_rerun(session, audit, item))
+                rerun = audit_queue.end(session, reaudit_items.add_rerun(session, audit))
                 save_result(session, rerun, result, analysis_id, reused=analysed.reused)
                 rerun_id = rerun.id
                 endpoints = announce(session, context.settings, rerun, report["findings"]) if reason else 0

@@ -54,7 +54,7 @@ def pattern(pattern: str) -> str:
         pattern=stored.pattern if stored else pattern,
         stored=stored,
         etags={
-            "policy": pattern_etag(pattern, stored and stored.text),
+            "policy": pattern_etag(pattern, stored.text if stored else None),
             "no_policy": pattern_etag(pattern, None),
         },
         models=models,

@@ -7,9 +7,8 @@ from sqlalchemy import case, func, select
 from sqlalchemy.orm import Session
 
 from store.database.columns import now
-from store.database.tables import Delivery, Webhook
+from store.database.tables import Audit, Comparison, Delivery, Webhook
 from store.queues.deliveries import is_due
-from store.queues.jobs import JobTable
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +21,7 @@ class Backlog:
     """How long the oldest due work has waited."""
 
 
-def job_backlog(table: JobTable, session: Session) -> Backlog:
+def job_backlog(table: type[Audit] | type[Comparison], session: Session) -> Backlog:
     due = table.due_at <= now()
     figures = select(func.count(), func.count(case((due, 1))), func.min(case((due, table.created_at))))
     return _backlog(*session.execute(figures.where(table.due_at.is_not(None))).one())

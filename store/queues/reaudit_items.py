@@ -58,12 +58,11 @@ def hold(session: Session, claim: Claim, model_id: int) -> None:
     jobs.end(session, claim)
 
 
-def add_rerun(session: Session, like: Audit, item: ReauditItem) -> Claim:
+def add_rerun(session: Session, like: Audit) -> Claim:
     """A rerun with the baseline of `like`. End it in this transaction, so that no queue ever holds it."""
     rerun = submit(session, rerun_of(session, like))
     rerun.baseline_id, rerun.baseline_name = like.baseline_id, like.baseline_name
-    rerun.status, rerun.attempts = "running", 1
-    rerun.created_at = rerun.started_at = item.started_at or rerun.created_at
+    rerun.status, rerun.attempts, rerun.started_at = "running", 1, rerun.created_at
     session.flush()
     return Claim(Audit, rerun.id, rerun.attempts)
 

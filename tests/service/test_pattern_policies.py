@@ -79,6 +79,11 @@ def test_edits_are_checked_guarded_by_etags_and_logged(service, team):
     assert (refused.status_code, "line 2" in refused.text) == (422, True)
     for pattern, text in ((f"{team} a", LAX), ("x" * 129, LAX), (f"{team}-*", ""), (f"{team}-*", "\ufeff")):
         assert service.api.put(route(pattern), content=text).status_code == 422
+    for odd in ("\0", "%", "\u0130"):
+        assert [service.api.request(method, route(odd)).status_code for method in ("GET", "DELETE")] == [
+            404,
+            404,
+        ]
     assert service.api.put(path, content=LAX, headers={"If-Match": "*"}).status_code == 412
     assert (service.api.get(path).status_code, service.api.delete(path).status_code) == (404, 404)
 

@@ -1,5 +1,6 @@
 """The pages of policies by name pattern, and of reaudits."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.servers import unique
@@ -7,6 +8,7 @@ from tests.service.dashboard.browsing import logged_in_client, press
 from tests.service.uploads import sound
 
 
+@pytest.mark.slow
 def test_a_new_pattern_gets_a_policy_then_a_dry_run_and_a_reaudit(page, site):
     team = unique("team")
     model = site.audit(sound(), model=f"{team}-a")["model"]
@@ -29,10 +31,10 @@ def test_a_new_pattern_gets_a_policy_then_a_dry_run_and_a_reaudit(page, site):
     expect(page.locator(".verdict")).to_contain_text(f"Judged by the policy for {team}-?")
 
 
-def test_a_team_sees_the_policy_that_applies_and_is_offered_nothing_that_loosens_it(site):
+def test_a_team_sees_the_policy_that_applies_and_is_offered_nothing_that_loosens_it(service):
     team, other = unique("team"), unique("other")
-    browser = logged_in_client(site, site.new_token("admin", models=[f"{team}-*"])["token"])
-    audit = site.audit(sound(), model=f"{team}-a", policy="max_bytes = 1")
+    browser = logged_in_client(service, service.new_token("admin", models=[f"{team}-*"])["token"])
+    audit = service.audit(sound(), model=f"{team}-a", policy="max_bytes = 1")
 
     def offers():
         pages = (f"/models/{team}-a/policy", f"/models/{team}-a", f"/audits/{audit['id']}")
@@ -43,7 +45,7 @@ def test_a_team_sees_the_policy_that_applies_and_is_offered_nothing_that_loosens
 
     assert offers() == [True] * 5
     for pattern in (f"{team}-*", f"{other}-*"):
-        site.api.put(f"/policies/{pattern}", content="stable_interface = true # <b>").raise_for_status()
+        service.api.put(f"/policies/{pattern}", content="stable_interface = true # <b>").raise_for_status()
     assert offers() == [False] * 5
     for page in (f"/models/{team}-a/policy", f"/policies/{team}-*"):
         assert "<pre>stable_interface = true # &lt;b&gt;</pre>" in browser.get(page).text
