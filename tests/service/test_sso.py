@@ -251,6 +251,22 @@ def test_a_provider_that_is_down_hangs_or_is_another_leaves_token_login_working(
 
 
 @once
+def test_logins_that_wait_for_the_provider_hold_only_so_many_threads(other_web, provider, monkeypatch):
+    monkeypatch.setattr(oidc, "MAX_AT_ONCE", 1)
+    meanwhile = []
+
+    def start_another_login(document):
+        del provider.edits[DISCOVERY]
+        meanwhile.append(web.browser().get("/login/sso").text)
+        return document
+
+    provider.edits[DISCOVERY] = start_another_login
+    with other_web() as web:
+        assert is_logged_in(attempt(web, provider)[0])
+    assert "Too many logins are waiting" in meanwhile[0]
+
+
+@once
 def test_an_issuer_may_end_in_a_slash(other_web, provider):
     issuer = f"{provider.url}/"
     with other_web(oidc_issuer=issuer) as web:
