@@ -75,8 +75,9 @@ def create_token(
     )
     session.add(token)
     session.flush()
-    right = {"team_admin": True} if team_admin else {}
-    record_change(session, "token.created", name, id=token.id, scope=scope, models=token.models, **right)
+    record_change(
+        session, "token.created", name, id=token.id, scope=scope, models=token.models, team_admin=team_admin
+    )
     return token, secret
 
 

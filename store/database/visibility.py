@@ -116,11 +116,10 @@ def _team_conditions(others: dict[type[Base], Condition], team: Sequence[str]) -
         def of_model(audit: Any) -> Condition:
             return _some(tables.Model, lambda row: (row.id == audit.model_id) & row.name.regexp_match(names))
 
+        is_ours = _some(tables.Webhook, lambda row: (row.id == delivery.webhook_id) & is_within(row.models))
         # A webhook that was once wider still has the events of other models.
-        return _some(tables.Webhook, lambda row: (row.id == delivery.webhook_id) & is_within(row.models)) & (
-            (delivery.event == PING)
-            | _some(tables.Audit, lambda row: (row.id == delivery.audit_id) & of_model(row))
-        )
+        is_of_team = _some(tables.Audit, lambda row: (row.id == delivery.audit_id) & of_model(row))
+        return is_ours & or_(delivery.event == PING, is_of_team)
 
     change, attempt = tables.Change, tables.DeliveryAttempt
     is_managed = change.action.regexp_match(r"^(token|webhook)\.")
