@@ -32,6 +32,7 @@ def gc(days: int, dry_run: bool) -> None:
     click.echo(f"  files       {dropped.files:,} ({dropped.bytes:,} bytes)")
     click.echo(f"  analyses    {dropped.analyses:,}")
     click.echo(f"  deliveries  {dropped.deliveries:,}")
+    click.echo(f"  reaudits    {dropped.reaudits:,}")
     if dropped.foreign_files:
         click.echo(
             f"The database knows none of the stored files, so they were left ({dropped.foreign_files:,}). "

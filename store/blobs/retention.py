@@ -15,7 +15,17 @@ from store.blobs import Blobs, KeptBlob, StorageRefused
 from store.blobs.files import DELETE_LIFETIME
 from store.database.columns import now
 from store.database.connection import Database, insert
-from store.database.tables import Alias, Audit, AuditFile, Blob, Delivery, Model, StoredAnalysis
+from store.database.tables import (
+    Alias,
+    Audit,
+    AuditFile,
+    Blob,
+    Delivery,
+    Model,
+    Reaudit,
+    ReauditItem,
+    StoredAnalysis,
+)
 from store.errors import Conflict, NotFound
 from store.inventory.aliases import aliases_of
 from store.inventory.applied_policy import require_allowed
@@ -36,6 +46,7 @@ class Dropped:
     bytes: int = 0
     analyses: int = 0
     deliveries: int = 0
+    reaudits: int = 0
     foreign_files: int = 0
     """Left alone, since the database knows none of the stored files and so may be the wrong one."""
 
@@ -78,6 +89,11 @@ def collect(database: Database, blobs: Blobs, keep: timedelta, *, dry_run: bool)
     )
     dropped.deliveries = _drop_rows(
         database, Delivery.id, Delivery.audit_id.is_(None) & (Delivery.finished_at < time - GRACE), dry_run
+    )
+    lately = ReauditItem.finished_at.is_(None) | (ReauditItem.finished_at >= time - max(keep, GRACE))
+    is_old = Reaudit.created_at < time - max(keep, GRACE)
+    dropped.reaudits = _drop_rows(
+        database, Reaudit.id, is_old & ~exists().where(ReauditItem.reaudit_id == Reaudit.id, lately), dry_run
     )
     if not dry_run:
         blobs.remove_unfinished(time - GRACE)
