@@ -21,8 +21,7 @@ def segment(text: str) -> str:
 def resolve(server: Server, name: str, ref: str) -> dict[str, Any]:
     """The audit. It may have failed or have no verdict, and only `audit:ID` gives a pull request."""
     try:
-        audit: dict[str, Any] = server.json("GET", f"models/{segment(name)}/versions/{segment(ref)}")
-        return audit
+        return dict(server.json("GET", f"models/{segment(name)}/versions/{segment(ref)}"))
     except Refused as refusal:
         if refusal.status != HTTPStatus.NOT_FOUND:
             raise
@@ -31,12 +30,12 @@ def resolve(server: Server, name: str, ref: str) -> dict[str, Any]:
         audit = server.json("GET", f"audits/{by_id[1]}")
         if audit["model"] != name:
             raise NoVerdict(f"Audit {audit['id']} is of {audit['model']}, not of {name}.")
-        return audit
+        return dict(audit)
     # A server of the first release has only the list.
     wanted = {"model": name, "version": ref, "status": "done", "limit": 100}
     for audit in server.json("GET", "audits", params=wanted)["items"]:
         if not audit["pull_request"]:
-            return audit
+            return dict(audit)
     raise NoVerdict(f"The server has no finished audit of {name}@{ref}. {reason}")
 
 

@@ -19,10 +19,10 @@ from store.results.releases import OUTCOMES, Answer, Outcome, known_targets
 
 FACETS: tuple[FacetKind, ...] = ("rule", "op", "dtype", "architecture")
 # The verdict of a pull request is not its model's.
-_STATE = case((Audit.pull_request, "unreleased"), else_=func.coalesce(Audit.verdict, Audit.status))
+_state = case((Audit.pull_request, "unreleased"), else_=func.coalesce(Audit.verdict, Audit.status))
 ORDERS: dict[str, ColumnElement[Any] | QueryableAttribute[Any]] = {
     "name": func.lower(Model.name),
-    "verdict": case({"fail": 3, "errored": 2, "pass": 0}, value=_STATE, else_=1),
+    "verdict": case({"fail": 3, "errored": 2, "pass": 0}, value=_state, else_=1),
     "format": Audit.format,
     "size": Audit.file_bytes,
     "parameters": Audit.parameters,
@@ -87,7 +87,7 @@ def search_models(
     if wanted.q:
         query = query.where(Model.name.icontains(wanted.q, autoescape=True))
     if wanted.verdict:
-        query = query.where(wanted.verdict == _STATE)
+        query = query.where(_state == wanted.verdict)
     if wanted.alias or wanted.standing:
         query = query.where(_with_alias(session, wanted.alias, wanted.standing))
     if answer := answer or wanted.answer(session):
@@ -110,7 +110,7 @@ def search_models(
 def totals(session: Session) -> Totals:
     # A file may claim any number of parameters, and a sum of integers can overflow.
     sums = (cast(column, Double) for column in (Audit.file_bytes, Audit.parameters))
-    verdicts = (func.count(Audit.id).filter(verdict == _STATE) for verdict in ("fail", "pass"))
+    verdicts = (func.count(Audit.id).filter(_state == verdict) for verdict in ("fail", "pass"))
     audits = select(func.sum(Model.audit_count)).scalar_subquery()
     query = select(func.count(Audit.id), *verdicts, audits, *map(func.sum, sums))
     row = session.execute(query.where(_among_latest(session))).one()

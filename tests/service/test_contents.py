@@ -133,7 +133,7 @@ def test_a_rerun_is_judged_by_todays_waivers_and_keeps_the_first_audit(service):
     assert all(
         second[name] == first[name] for name in ("model", "version", "commit", "branch", "policy_source")
     )
-    assert service.get(f"/audits/{first['id']}") == first
+    assert service.get(f"/audits/{first['id']}") == first | {"superseded_by_id": second["id"]}
     assert service.get(f"/models/{first['model']}")["latest"]["id"] == second["id"]
     assert service.audit(sound(), model=first["model"])["baseline_id"] == second["id"]
     assert rerun(service.client_with("read"), first).status_code == 403
