@@ -7,7 +7,6 @@ import re
 import socket
 import subprocess
 import sys
-import time
 from datetime import timedelta
 from html import unescape
 
@@ -142,7 +141,7 @@ def test_a_replayed_callback_is_refused_even_with_a_copy_of_its_cookie(web, prov
         ({"aud": "other", "azp": CLIENT_ID}, "'aud'"),
         ({"aud": [CLIENT_ID, "other"], "azp": "other"}, "'azp'"),
         ({"iss": "https://other.test"}, "'iss'"),
-        ({"exp": int(time.time()) - 300}, "expired"),
+        ({"exp": 1_700_000_000}, "expired"),
         ({"sub": ""}, "'sub'"),
         ({"sub": 7}, "'sub'"),
         *(({name: None}, f"'{name}'") for name in ("nonce", "aud", "iss", "exp", "sub")),
