@@ -305,6 +305,6 @@ def parse_policy(data: bytes | str, source: str, *, known_targets: bool = True) 
     document = _Document(source, text)
     rules = document.severities(table.pop("rules", {}))
     waivers = document.waivers(table.pop("waive", []))
-    readers = {**_SETTINGS, "targets": partial(_targets, known=known_targets), "rules": _text, "waive": _text}
-    settings = document.read(table, readers, "key")
+    targets = partial(_targets, known=known_targets)
+    settings = document.read(table, {**_SETTINGS, "targets": targets, "rules": _text, "waive": _text}, "key")
     return Policy(source, text, rules=rules, waivers=waivers, **settings)

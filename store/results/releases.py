@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import and_, exists, func, or_, select
+from sqlalchemy import and_, exists, func, null, or_, select
 from sqlalchemy.orm import Session
 
 from audit.report import BUNDLE, RunsOn
@@ -60,10 +60,11 @@ def _versions(session: Session, alias: str | None) -> list[tuple[int, int, str |
     """Model, audit and alias. An alias stays on the audit that was promoted, and a rerun may know more."""
     rerun = select(Audit.superseded_by_id).where(Audit.id == Alias.audit_id).scalar_subquery()
     named = select(Alias.model_id, func.coalesce(rerun, Alias.audit_id), Alias.name)
-    if alias:
-        return list(map(tuple, session.execute(named.where(Alias.name == alias))))
-    latest = session.execute(select(Model.id, Model.latest_audit_id))
-    return [*((model, audit, None) for model, audit in latest if audit), *map(tuple, session.execute(named))]
+    latest = select(Model.id, Model.latest_audit_id, null())
+    queries = [named.where(Alias.name == alias)] if alias else [latest, named]
+    return [
+        (model, audit, name) for query in queries for model, audit, name in session.execute(query) if audit
+    ]
 
 
 def _reasons(session: Session, target: Target, audit_ids: Collection[int]) -> dict[int, str | None]:
