@@ -1,6 +1,7 @@
 """What .ci/installs asks of an installed Weighbridge. It is also the user's script that mypy checks."""
 
 import sys
+import tempfile
 import urllib.request
 from importlib import metadata
 from typing import assert_type
@@ -22,12 +23,15 @@ def api() -> None:
     result.raise_for_verdict()
     assert assert_type(result.reports[0].tensors[0].shape, tuple[int, ...])
     assert weighbridge.diff("v1", "v2").counts["changed"] == 2
+    assert [runs.runtime for runs in result.reports[0].runs_on or ()] == ["onnxruntime"]
     assert not {"audit", "cli", "google", "numpy", "onnx", "store"} & set(sys.modules)
 
 
 def server(login_link: str) -> None:
     result = weighbridge.upload("v2", model="signs")
     result.raise_for_verdict()
+    with tempfile.TemporaryDirectory() as folder:
+        assert weighbridge.pull("signs@latest", folder).audit_id == result.audit_id
     browser = urllib.request.build_opener(
         urllib.request.HTTPCookieProcessor(), urllib.request.ProxyHandler({})
     )
