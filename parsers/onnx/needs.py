@@ -110,7 +110,7 @@ def _sound_nodes(
     broken = {(p.node, p.offset) for p in frame.problems if p.severity != "warning" and p.graph is graph}
     for node in graph.nodes if graph else ():
         proto, form, _ = sources[node]
-        if node.weights or form.error or (node.name, node.offset) in broken:
+        if node.weights or form.error or (broken and (node.name, node.offset) in broken):
             continue
         bound = node
         if frame.arguments is not None and (form.refers or not frame.omitted.isdisjoint(node.inputs)):
@@ -142,8 +142,10 @@ class Survey:
             if not frames:
                 # A runtime loads the model before it is given any input.
                 infer(*self._model, {}, frames)
-            # The nodes of a function are met once for each kind of call.
-            self._uses = list({(use.node, id(use.need)): use for use in self._gather(frames)}.values())
+            self._uses = list(self._gather(frames))
+            if self._model[3]:
+                # The nodes of a function are met once for each kind of call.
+                self._uses = list({(use.node, id(use.need)): use for use in self._uses}.values())
         return replace(inferred, problems=(*inferred.problems, *_missing_kernels(self._uses)))
 
     def needs(self) -> Iterator[Need]:

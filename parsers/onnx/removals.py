@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from parsers.model import Node, Type
@@ -13,6 +15,7 @@ from parsers.operators.dims import shapes_differ
 from parsers.runtimes.ort.nodes import Fate
 
 ALWAYS_REMOVED = frozenset(("Constant", "Dropout", "Identity"))
+_REMOVABLE = ALWAYS_REMOVED | {"Cast", "Expand", "Shape", "Transpose"}
 
 
 def facts_of(frame: Frame) -> Mapping[str, Fact]:
@@ -29,7 +32,7 @@ def _is(node: Node, *ops: str) -> bool:
 
 
 def _reads(node: Node) -> Iterable[str]:
-    return filter(None, (*node.inputs, *captured(node)) if node.graphs else node.inputs)
+    return (*node.inputs, *captured(node)) if node.graphs else node.inputs
 
 
 def _no_ops(nodes: Iterable[Node], frame: Frame) -> set[Node]:
@@ -81,7 +84,7 @@ class Removals:
             self._folding(frame)
 
     def fate(self, node: Node, frame: Frame) -> Fate:
-        if node in self._folding(frame).removed:
+        if node in (self._foldings.get(frame) or self._folding(frame)).removed:
             return "removed"
         fate = self._fates.get(frame) or self._fates.setdefault(frame, self._fate_of_graph(frame))
         if node.graphs and fate == "kept" and _is(node, "If"):
@@ -107,24 +110,36 @@ class Removals:
             return self._foldings[frame]
         graph = frame.graph
         assert graph
-        shapes = {n for n in graph.nodes if _is(n, "Shape") and self._may_be_fixed(n.inputs[0], frame)}
-        _, removed, measured = self._foldings[frame] = _Folding(shapes, _no_ops(graph.nodes, frame), set())
-        needed = {value.name for value in graph.outputs}
-        for node in reversed(running_order(graph)) if shapes or self._functions else ():
-            if node in shapes or (needed.isdisjoint(node.outputs) and not measured.isdisjoint(node.outputs)):
-                removed.add(node)
-                measured.update(_reads(node))
-            elif (
-                (body := self._functions.get((node.domain, node.op))) in self._foldings
-                and body
-                and body.graph
-            ):
-                for formal, actual in zip(body.graph.inputs, node.inputs, strict=False):
-                    (measured if formal.name in self._foldings[body].measured else needed).add(actual)
-            else:
-                needed.update(_reads(node))
-        measured -= needed
-        return self._foldings[frame]
+        candidates = [node for node in graph.nodes if node.op in _REMOVABLE]
+        shapes = {n for n in candidates if _is(n, "Shape") and self._may_be_fixed(n.inputs[0], frame)}
+        folding = self._foldings[frame] = _Folding(shapes, _no_ops(candidates, frame) | shapes, set())
+        pending = [name for node in shapes for name in node.inputs]
+        pending += (name for node in graph.nodes if self._functions for name in self._measured_by(node))
+        if pending:
+            readers = Counter(chain(*map(_reads, graph.nodes), (value.name for value in graph.outputs)))
+            producers = {name: node for node in graph.nodes for name in node.outputs}
+            while pending:
+                name = pending.pop()
+                readers[name] -= 1
+                if name and readers[name] <= 0 and name not in folding.measured:
+                    folding.measured.add(name)
+                    node = producers.get(name)
+                    if (
+                        node
+                        and node not in shapes
+                        and not any(readers[each] > 0 for each in node.outputs if each)
+                    ):
+                        folding.removed.add(node)
+                        pending += _reads(node)
+        return folding
+
+    def _measured_by(self, call: Node) -> list[str]:
+        """The arguments of which a function needs only the shape."""
+        body = self._functions.get((call.domain, call.op))
+        if body is None or body.graph is None or body not in self._foldings:
+            return []
+        pairs = zip(body.graph.inputs, call.inputs, strict=False)
+        return [actual for formal, actual in pairs if formal.name in self._foldings[body].measured]
 
     def _varies(self, name: str, frame: Frame) -> bool:
         """Whether constant folding surely cannot know the value."""
@@ -139,6 +154,6 @@ class Removals:
                 varying &= {value.name for value, actual in passed if self._varies(actual, outer)}
             shapes = self._folding(frame).shapes
             for node in running_order(graph):
-                if node not in shapes and any(self._varies(each, frame) for each in _reads(node)):
+                if node not in shapes and any(each and self._varies(each, frame) for each in _reads(node)):
                     varying.update(node.outputs)
         return name in self._varying[frame]

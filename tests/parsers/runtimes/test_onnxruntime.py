@@ -328,6 +328,7 @@ def test_a_node_that_no_release_runs_is_a_warning_without_a_target(tmp_path, cas
         unary("y = com.microsoft.Gelu (x)", "int32"),
         unary("y = Relu (x)", opset=99),
         unary("y = Relu (x)", ir=99),
+        model("(float[2] x) => (y) { y = local.F (x) }" + function("(x) => (y) { y = Elu (x) }", 99)),
     ],
 )
 def test_a_broken_model_gets_no_second_error_from_a_target(tmp_path, source):
@@ -348,12 +349,6 @@ def test_nodes_that_differ_in_names_settings_and_length_share_a_need(tmp_path):
         ("Concat", 29),
         ("Relu", 1),
     ]
-
-
-def test_a_function_that_imports_a_future_opset_is_refused(tmp_path):
-    source = model("(float[2] x) => (y) { y = local.F (x) }" + function("(x) => (y) { y = Elu (x) }", 99))
-    (error,) = judged(source, tmp_path, "1.32")
-    assert "ONNX opset 99 is not supported" in error["message"]
 
 
 def test_the_profile_imports_neither_onnx_nor_a_parser():
