@@ -74,7 +74,7 @@ def _causes(support: Support) -> Iterator[Cause]:
 
 def _note(report: Report) -> str | None:
     if report["runs_on"] is not None:
-        return None if report["runs_on"] else f"No known runtime reads the format {report['format']}."
+        return None if report["runs_on"] else f"There are no targets for the format {report['format']}."
     if error := next((found for found in report["findings"] if label_of(found) == "error"), None):
         return f"{error['message']} `weighbridge check` gives the whole report."
     return "Too little of the model could be checked to tell what it needs."

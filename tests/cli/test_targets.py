@@ -34,7 +34,7 @@ def test_it_says_why_each_other_release_refuses_a_model(run):
     assert done.exit_code == 0
     assert "not on   1.16 to 1.18: Trilu on bool, at node trilu0." in done.stdout
     assert "not on   1.16 to 1.17: IR version 10." in done.stdout
-    assert "No known runtime reads the format safetensors." in done.stdout
+    assert "There are no targets for the format safetensors." in done.stdout
     (model,) = json.loads(run("targets new --format json").stdout)["models"]
     assert (model["entry"], model["runs_on"][0]["oldest"]) == ("new/model.onnx", "1.19.0")
     assert [(cause["reason"], cause["releases"][-1]) for cause in model["refusals"]] == [
