@@ -30,8 +30,12 @@ class _Homes:
         self._by_folder = {file.folder: model for model in reversed(read) for file in model.files}
         self.with_entry = {model.files[0].folder: model for model in reversed(read)}
         self._by_folder |= self.with_entry
+        self._of_first = self.first.auxiliary if self.first else ()
 
     def nearest(self, file: File) -> Model | None:
+        # The first may be an upload's entry, and then no other model's findings are reported.
+        if file in self._of_first:
+            return self.first
         folder = file.folder
         while folder and folder not in self._by_folder:
             folder = posixpath.dirname(folder.lstrip("/"))
