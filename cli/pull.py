@@ -36,9 +36,10 @@ def pull_model(server: Server, reference: str, given: Path) -> PullResult:
             f"{reference} must be NAME@REF, as in detector@production or detector@latest."
         )
     audit = listing.passing_audit(server, name, ref)
-    files = listing.audited_files(server, audit)
-    signature = listing.signature_of(server, audit, files)
+    uploaded = listing.uploaded_files(server, audit.id)
+    files, left_out = listing.audited_files(audit, uploaded), listing.left_out(uploaded)
     wanted = {file.path: file.sha256 for file in files}
+    signature = listing.signature_of(server, audit, wanted)
     if isinstance(signature, bytes):
         wanted[SIGNATURE_FILE] = hashlib.sha256(signature).hexdigest()
 
@@ -58,9 +59,11 @@ def pull_model(server: Server, reference: str, given: Path) -> PullResult:
         removed = folder.replace(wanted, parts)
 
     size = size_text(sum(file.bytes for file in files))
+    subject = f"a pull request of {audit.model}" if audit.pull_request else f"{audit.model}@{audit.version}"
     lines = [
-        f"Pulled {audit.model}@{audit.version} (audit {audit.id}) into {given}: "
+        f"Pulled {subject} (audit {audit.id}) into {given}: "
         f"{count_of(len(files), 'file')}, {size}. Downloaded {size_text(download.received_bytes)}.",
+        *([f"Left out, since the audit does not cover them: {listed(left_out)}."] if left_out else []),
         *([f"Removed from the earlier pull: {listed(removed)}."] if removed else []),
         f"Not signed. {signature}" if isinstance(signature, str) else f"Signed: {given / SIGNATURE_FILE}",
     ]

@@ -4,9 +4,11 @@ A finished folder holds no record of the pull, since `verify` would count that a
 earlier pull's if model.sig lists it, or if a passing audit of the model has the same path and content.
 """
 
+import hashlib
 import os
+import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -24,8 +26,10 @@ from cli.pulling.staging import STAGING, Staging
 from parsers.limits import MAX_FILES
 from parsers.phrases import listed
 
-_MAX_LOOKUPS = 50
-"""The server is asked about the largest files. One of them names the audit, and that names the rest."""
+_CACHE = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|__pycache__/[^/]+\.pyc)")
+"""What opening the folder or importing from it leaves there. It is made again, and `verify` refuses it."""
+_SMALL_BYTES = 2**24
+_NAMED = 5
 _Known = set[tuple[str, str]]
 
 
@@ -35,9 +39,8 @@ class Folder:
         self._found = self._scan()
         if odd := [path for path, (mode, *_) in self._found.items() if not stat.S_ISREG(mode)]:
             self._refuse(odd)
-        sizes = {path: size for path, (_, size, _) in self._found.items()}
-        self.hashes = dict(hash_files(path, dict(sorted(sizes.items(), key=lambda item: -item[1]))))
-        """Of the files that are there now, the largest first."""
+        self.hashes: dict[str, str] = {}
+        """Of the files that are there, once `refuse_own_files` has passed."""
 
     def _scan(self) -> dict[str, tuple[int, int, int]]:
         if not self._path.exists():
@@ -51,32 +54,44 @@ class Folder:
 
     def _refuse(self, paths: list[str]) -> NoReturn:
         raise NoVerdict(
-            f"{self._path} has files that were changed, or are not from a pull of {self._model}: "
-            f"{listed(sorted(paths))}. Nothing was replaced. Move or delete them, or pull into a new folder."
+            f"{self._path} has files that were changed, or are not from a pull of {self._model}, such as "
+            f"{listed(sorted(paths))}. Nothing was replaced. A pulled folder holds the audited files and no "
+            "others, so move or delete these, or pull into a new folder."
         )
 
     def _recorded(self) -> _Known:
         known: _Known = set()
         with suppress(FileNotFoundError, msgspec.DecodeError):
             known = msgspec.json.decode(self._staging.journal.read_bytes(), type=_Known)
-        if SIGNATURE_FILE in self.hashes:
+        if SIGNATURE_FILE in self._found:
             with suppress(BadSignature):
-                statement = unverified_statement(read_signature(self._path / SIGNATURE_FILE))
+                statement = unverified_statement(signature := read_signature(self._path / SIGNATURE_FILE))
                 if statement.provenance and statement.provenance.model == self._model:
-                    known |= {*statement.files.items(), (SIGNATURE_FILE, self.hashes[SIGNATURE_FILE])}
+                    known.update(statement.files.items())
+                    known.add((SIGNATURE_FILE, hashlib.sha256(signature).hexdigest()))
         return known
+
+    def _own_files(self, server: Server, sizes: Mapping[str, int], known: _Known) -> Iterator[str]:
+        for path, sha256 in hash_files(self._path, sizes):
+            self.hashes[path] = sha256
+            if (path, sha256) in known or _CACHE.fullmatch(path):
+                continue
+            for audit_id in audits_with(server, self._model, sha256):
+                known.update((f.path, f.sha256) for f in uploaded_files(server, audit_id) if f.audited)
+                if (path, sha256) in known:
+                    break
+            else:
+                yield path
 
     def refuse_own_files(self, server: Server, wanted: Mapping[str, str]) -> None:
         """They are neither deleted nor left beside the model, where a loader might take them instead."""
-        unknown = self.hashes.items() - wanted.items() - self._recorded()
-        asked = set()
-        for sha256 in islice(dict.fromkeys(self.hashes.values()), _MAX_LOOKUPS):
-            for audit_id in audits_with(server, self._model, sha256) if unknown else ():
-                if unknown and audit_id not in asked:
-                    asked.add(audit_id)
-                    unknown -= {(f.path, f.sha256) for f in uploaded_files(server, audit_id) if f.audited}
-        if unknown:
-            self._refuse([path for path, _ in unknown])
+        known = self._recorded() | set(wanted.items())
+        by_size = sorted((size, path) for path, (_, size, _) in self._found.items())
+        # The wrong folder may hold terabytes, and its small files nearly always give it away.
+        for is_large in (False, True):
+            sizes = {path: size for size, path in by_size if (size > _SMALL_BYTES) == is_large}
+            if own := list(islice(self._own_files(server, sizes, known), _NAMED)):
+                self._refuse(own)
 
     def replace(self, wanted: Mapping[str, str], parts: Mapping[str, Path]) -> list[str]:
         """Moves `parts` to their paths, and gives the paths that were removed."""

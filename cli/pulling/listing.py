@@ -12,7 +12,8 @@ from audit.signatures.envelope import unverified_statement
 from audit.signatures.statement import BadSignature, is_ignored
 from cli.client import Server, reason_of
 from cli.options import NoVerdict
-from cli.references import resolve
+from cli.references import resolve, segment
+from parsers.upload import is_litter
 
 _Reply = TypeVar("_Reply")
 _NEVER_STORED = re.compile(r"[\x00-\x1f\\\ud800-\udfff]|^.:/")
@@ -27,6 +28,8 @@ class Audit(Struct):
     version: str
     verdict: str | None
     url: str
+    pull_request: bool = False
+    rerun_of_id: int | None = None
     overturned: bool = False
     superseded_by_id: int | None = None
 
@@ -54,6 +57,15 @@ class _Audits(Struct):
     items: list[Audit]
 
 
+class _Move(Struct):
+    audit_id: int | None
+    version: str | None
+
+
+class _Moves(Struct):
+    items: list[_Move]
+
+
 def path_problem(path: str, platform: str = sys.platform) -> str | None:
     steps = path.split("/")
     if _NEVER_STORED.search(path) or {"", ".", ".."}.intersection(steps):
@@ -75,7 +87,7 @@ def passing_audit(server: Server, name: str, ref: str) -> Audit:
 
 
 def audits_with(server: Server, model: str, sha256: str) -> list[int]:
-    """The newest passing audits in which a model's own file has this hash."""
+    """The model's newest passing audits that have a file with this hash."""
     wanted = {"model": model, "sha256": sha256, "verdict": "pass", "limit": 200}
     return [audit.id for audit in _checked(server.json("GET", "audits", params=wanted), _Audits).items]
 
@@ -84,8 +96,7 @@ def uploaded_files(server: Server, audit_id: int) -> list[File]:
     return _checked(server.json("GET", f"audits/{audit_id}/files"), _Files).items
 
 
-def audited_files(server: Server, audit: Audit) -> list[File]:
-    uploaded = uploaded_files(server, audit.id)
+def audited_files(audit: Audit, uploaded: list[File]) -> list[File]:
     if needed := [file.path for file in uploaded if not file.audited and file.role != "kept"]:
         raise NoVerdict(f"{audit.model}@{audit.version} cannot be pulled. {why_incomplete(needed)}")
     files = [file for file in uploaded if file.audited]
@@ -97,15 +108,36 @@ def audited_files(server: Server, audit: Audit) -> list[File]:
     return files
 
 
-def signature_of(server: Server, audit: Audit, files: list[File]) -> bytes | str:
-    """The signature, or the reason why there is none."""
-    reply = server.request("GET", f"audits/{audit.id}/signature", allow=409)
-    if not reply.is_success:
-        return reason_of(reply)
+def left_out(uploaded: list[File]) -> list[str]:
+    """The paths that someone may miss."""
+    return [f.path for f in uploaded if not (f.audited or is_ignored(f.path) or is_litter(f.path))]
+
+
+def _signed_files(signature: bytes) -> dict[str, str]:
     try:
-        signed = unverified_statement(reply.content).files
+        return unverified_statement(signature).files
     except BadSignature as error:
         raise NoVerdict(f"The server's signature is refused. {error}") from None
-    if signed != {file.path: file.sha256 for file in files}:
-        raise NoVerdict("The server's signature covers other files than it lists for the audit.")
-    return reply.content
+
+
+def _promoted_as(server: Server, audit: Audit) -> list[int | None]:
+    """The audits of the same version that were promoted, the last first."""
+    history = server.json("GET", f"models/{segment(audit.model)}/alias-history", params={"limit": 1000})
+    moves = _checked(history, _Moves).items
+    return list(dict.fromkeys(move.audit_id for move in moves if move.version == audit.version))
+
+
+def signature_of(server: Server, audit: Audit, hashes: dict[str, str]) -> bytes | str:
+    """The signature, or the reason why there is none."""
+    reply = server.request("GET", f"audits/{audit.id}/signature", allow=409)
+    if reply.is_success:
+        if _signed_files(reply.content) != hashes:
+            raise NoVerdict("The server's signature covers other files than it lists for the audit.")
+        return reply.content
+    # A version stands for its last run. A reaudit must not take the signature from those who pull by version.
+    if audit.rerun_of_id and not audit.pull_request:
+        for audit_id in _promoted_as(server, audit):
+            earlier = server.request("GET", f"audits/{audit_id}/signature", allow=409)
+            if earlier.is_success and _signed_files(earlier.content) == hashes:
+                return earlier.content
+    return reason_of(reply)

@@ -121,9 +121,23 @@ def test_a_new_version_replaces_an_earlier_pull_and_fetches_only_what_is_new(stu
 def test_a_file_that_the_user_added_or_edited_is_never_lost(stub, pull, out, own):
     pull(1)
     write_files(out, {own: b"mine"})
-    with pytest.raises(NoVerdict, match=f"not from a pull of m: {own}. Nothing was replaced"):
+    with pytest.raises(NoVerdict, match=f"not from a pull of m, such as {own}. Nothing was replaced"):
         pull(2)
     assert (contents(out), stub.downloads, list(out.parent.iterdir())) == (FIRST | {own: b"mine"}, [], [out])
+
+
+def test_caches_that_using_the_folder_left_are_removed(pull, out):
+    pull(1)
+    write_files(out, {".DS_Store": b"x", "old/Thumbs.db": b"x", "__pycache__/net.cpython-312.pyc": b"x"})
+    assert len(pull(1).removed) == 3
+    assert (contents(out), (out / "__pycache__").exists()) == (FIRST, False)
+
+
+def test_a_folder_of_other_things_is_refused_before_its_large_files_are_read(pull, out):
+    write_files(out, {"__pycache__/notes.txt": b"mine", "other.gguf": b""})
+    os.truncate(out / "other.gguf", 2**25)
+    with pytest.raises(NoVerdict, match=r"pull of m, such as __pycache__/notes\.txt\. Nothing was replaced"):
+        pull(1)
 
 
 def test_a_file_that_the_user_writes_during_the_download_is_never_lost(stub, pull, out):

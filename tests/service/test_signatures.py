@@ -4,10 +4,12 @@ import base64
 import contextlib
 import hashlib
 import json
+import os
 import pickle
 import subprocess
 from dataclasses import FrozenInstanceError
 
+import onnx.parser
 import pytest
 from click.testing import CliRunner
 
@@ -33,6 +35,9 @@ IGNORED = {
     "a/.git/x": b"",
     ".DS_Store": b"",
 }
+ONNX = onnx.parser.parse_model(
+    '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
+).SerializeToString()
 KEPT = {"LICENSE": b"text", "docs/a b#?%41é.md": b"text", "docs/.gitattributes": b"*"}
 
 
@@ -108,7 +113,10 @@ UPLOADS = {
 def test_pull_gives_the_audited_files_and_they_verify(service, pull, tmp_path, covered, others, entry):
     audit = promote(service, service.audit(covered | others, **({"entry": entry} if entry else {})))
     out = tmp_path / "out"
-    assert {file.path for file in pull(audit).files} == set(covered)
+    result = pull(audit)
+    assert {file.path for file in result.files} == set(covered)
+    left_out = "Left out, since the audit does not cover them: b/net.bin, b/net.param, b/x.pkl, c.onnx"
+    assert left_out in result.text if "c.onnx" in others else "Left out" not in result.text
     key = keys.load_public_key(service.api.get("/signing-key").content)
     assert check_signature(out, out / "model.sig", key, audit["model"])[0]
     assert {path: (out / path).read_bytes() for path in covered} == covered
@@ -121,6 +129,16 @@ def test_an_archive_with_a_model_that_was_passed_over_is_neither_signed_nor_pull
     assert (reply.status_code, "all.zip also holds a model" in reply.text) == (409, True)
     with pytest.raises(NoVerdict, match=r"all\.zip also holds a model"):
         pull(audit)
+
+
+@pytest.mark.parametrize("shared", ["tokenizer.model", "labels.txt"])
+def test_an_entry_answers_for_a_pickle_among_the_files_that_it_shares_with_another_model(tmp_path, shared):
+    files = tensors(w=noise("w")) | {"config.json": b"{}", shared: pickle.dumps(os.system)}
+    files["onnx/model.onnx"] = ONNX
+    write_files(tmp_path, files)
+    analysis = analyse({path: tmp_path / path for path in files}, "onnx/model.onnx")
+    assert shared in audited_paths(analysis, files)
+    assert ("security.code-execution", shared) in {(f["rule"], f["file"]) for f in analysis["findings"]}
 
 
 def test_an_earlier_releases_analysis_covers_only_the_files_that_it_read(tmp_path):
@@ -168,6 +186,25 @@ def test_only_an_audit_that_was_promoted_and_still_stands_is_signed(service, pul
     for ref, reason in (("production", "failed when they were run again"), (second["version"], "failed its")):
         with pytest.raises(NoVerdict, match=reason):
             pull(second, ref)
+
+
+@embedded
+def test_a_promoted_version_keeps_its_signature_after_a_rerun_and_lends_it_to_no_other(service, pull):
+    def rerun(audit):
+        return service.api.post(f"/audits/{audit['id']}/rerun", params={"wait": 60}).json()
+
+    first = promote(service, service.audit(sound(), version="1"))
+    again = rerun(first)
+    assert [(r.audit_id, r.signed) for r in (pull(first, "1"), pull(first, "latest"))] == [
+        (again["id"], True)
+    ] * 2
+
+    proposed = rerun(service.audit(sound(), model=first["model"], version="1", pull_request="true"))
+    result = pull(first, f"audit:{proposed['id']}")
+    assert (result.signed, f"Pulled a pull request of {first['model']} (" in result.text) == (False, True)
+    for files, version in ((sound(), "2"), (sound(start=2), "1")):
+        rerun(service.audit(files, model=first["model"], version=version))
+        assert not pull(first, version).signed
 
 
 @pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
