@@ -6,14 +6,17 @@ import json
 import re
 import threading
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import httpx
 import oidc_provider_mock
+import pytest
 from flask import jsonify, request
 from joserfc import jws, jwt
 from joserfc.jwk import ECKey, KeySet
 from werkzeug.serving import make_server
 
+from service import oidc
 from service.app import create_app
 from service.signing_key import NoKey, use_signing_key
 from store.settings import Settings
@@ -107,6 +110,20 @@ class Web:
 
     def browser(self):
         return httpx.Client(transport=httpx.WSGITransport(self.app), base_url=self.url, trust_env=False)
+
+    @contextmanager
+    def restarted(self, **settings):
+        """With other settings, and no memory of the provider. A new application takes much longer."""
+        state = self.app.extensions["weighbridge"]
+        changed = Settings(**dict(state.context.settings) | settings)
+        fresh = {
+            "weighbridge": replace(state, context=replace(state.context, settings=changed)),
+            "oidc": oidc.Provider(changed, f"{self.url}/login/callback"),
+        }
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in fresh.items():
+                patch.setitem(self.app.extensions, name, value)
+            yield self
 
     def log_in(self, provider, subject):
         """A browser with the person's login, which sends the CSRF token as the pages do."""

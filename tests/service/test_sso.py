@@ -67,8 +67,8 @@ def web(service, running_provider):
 
 
 @pytest.fixture
-def other_web(service, provider):
-    return lambda groups=GROUPS, **settings: web_beside(service, **provider.settings(groups) | settings)
+def other_web(web, provider):
+    return lambda groups=GROUPS, **settings: web.restarted(**provider.settings(groups) | settings)
 
 
 def is_logged_in(browser):
@@ -330,7 +330,7 @@ def test_a_person_in_no_mapped_group_gets_nothing(web, provider, database, claim
 
 
 @once
-def test_two_tabs_log_in_through_any_web_process_under_a_path(other_web, provider):
+def test_two_tabs_log_in_through_any_web_process_under_a_path(service, provider):
     url, subject = "https://weighbridge.test/ml/audit", provider.person(groups=["staff"])
     pages = {
         "/models/a?b=c%20d;é": "/ml/audit/models/a?b=c%20d;%C3%A9",
@@ -338,7 +338,8 @@ def test_two_tabs_log_in_through_any_web_process_under_a_path(other_web, provide
         "https://other.test": "/ml/audit/",
         "/" + "a" * 5000: "/ml/audit/",
     }
-    with other_web(url=url) as first, other_web(url=url) as second:
+    settings = provider.settings(GROUPS)
+    with web_beside(service, url, **settings) as first, web_beside(service, url, **settings) as second:
         browser, same_browser = first.browser(), second.browser()
         assert f'href="{url}/login/sso"' in browser.get("/login").text
         callbacks = [callback_for(browser, provider, subject, next=page) for page in pages]

@@ -87,6 +87,7 @@ def test_two_people_see_only_their_models_and_one_promotes_a_version(page, site,
     expect(page).to_have_url(f"{site.url}/login")
 
 
+@pytest.mark.slow
 def test_a_team_administrator_is_offered_just_what_the_team_may_do(page, site, provider, audits):
     page.goto("login")
     log_in(page, provider, name="Ada King", groups=["vision", "staff"])
@@ -110,6 +111,7 @@ def test_a_team_administrator_is_offered_just_what_the_team_may_do(page, site, p
     expect(page.get_by_role("rowheader")).to_contain_text(["vision-ci"])
 
 
+@pytest.mark.slow
 def test_an_administrator_grants_the_right_on_the_tokens_page(page, site):
     page.goto("login")
     page.get_by_label("token").fill(site.settings["admin_token"])
