@@ -4,14 +4,17 @@ import io
 import json
 from contextlib import closing
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from sqlalchemy import select, update
 
 from service.app import create_app
 from store.access.tokens import create_token
+from store.blobs.retention import collect
+from store.database.columns import now
 from store.database.schema import migrate
-from store.database.tables import Base, Delivery, ReauditItem, StoredAnalysis
+from store.database.tables import Base, Delivery, Reaudit, ReauditItem, StoredAnalysis
 from store.queues import audit_queue, jobs, reaudits
 from store.settings import Settings
 from tests.servers import Receiver, unique
@@ -318,3 +321,16 @@ def test_a_repeated_request_starts_one_reaudit_and_a_token_has_few_at_once(site)
     site.call("POST", "/reaudits", json=body, status=[409])
     site.work()
     assert site.reaudit(models=["no-such-model"])["status"] == "done"
+
+
+def test_gc_drops_reaudits_that_ended_long_ago_and_keeps_their_reruns(site):
+    audit = site.audit("a", sound())
+    old, recent, waiting = site.reaudit(), site.reaudit(), site.start()
+    long_ago = now() - timedelta(days=31)
+    site.execute(update(Reaudit).where(Reaudit.id >= old["id"]).values(created_at=long_ago))
+    site.execute(update(ReauditItem).filter_by(reaudit_id=old["id"]).values(finished_at=long_ago))
+    assert collect(site.context.database, site.context.blobs, timedelta(days=30), dry_run=False).reaudits == 1
+    site.work()
+    for reaudit, status in ((old, 404), (recent, 200), (waiting, 200)):
+        site.call("GET", f"/reaudits/{reaudit['id']}", status=[status])
+    assert len(site.call("GET", f"/models/{audit['model']}/history")["items"]) == 4
