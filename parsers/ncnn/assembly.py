@@ -15,6 +15,7 @@ from parsers.ncnn.binary import read_binary
 from parsers.ncnn.blobs import Blob, Contradiction, blobs_of
 from parsers.ncnn.catalogue import LAYERS, LEFT_OUT, UNCONVERTED
 from parsers.ncnn.interface import graph_inputs, hinted, without_batch
+from parsers.ncnn.needs import needs_of
 from parsers.ncnn.operators import operator_of
 from parsers.ncnn.placement import Slot
 from parsers.ncnn.quantisation import find_quantisation
@@ -75,6 +76,9 @@ def assemble(file: File, upload: Upload) -> Model:
         runtime=Runtime(duplicate_node="warning"),
         fed_shape=partial(without_batch, graph),
         find_quantisation=find_quantisation,
+        find_needs=None
+        if graph.partial
+        else partial(needs_of, listing, [layer.resolved.settings for layer in layers], weights.tensors),
     )
 
 

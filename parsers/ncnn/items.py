@@ -34,7 +34,8 @@ def quoted(token: bytes) -> str:
     return repr(clipped(decoded(token[:200]), 40))
 
 
-def keyed_items(text: bytes) -> Iterator[tuple[int, Item]]:
+def keyed_items(text: bytes) -> Iterator[tuple[int, Item, bool]]:
+    """Each id and value, and whether that is an array without its length."""
     for token in _TOKEN.finditer(text):
         if token[0].startswith(COMMENT_STARTS):
             raise Comment
@@ -46,9 +47,10 @@ def keyed_items(text: bytes) -> Iterator[tuple[int, Item]]:
         if not 0 <= number < IDS:
             raise BadItem(f"has the key {key}, but ids run from 0 to {IDS - 1}")
         try:
-            yield number, _counted_array(token[2]) if counted else _value(token[2])
+            value = _counted_array(token[2]) if counted else _value(token[2])
         except BadItem as error:
             raise BadItem(f"has the item {quoted(token[0])}, in which {error}") from None
+        yield number, value, isinstance(value, tuple) and not counted
 
 
 def positional_items(op: str, text: bytes) -> Iterator[tuple[int, Item]]:

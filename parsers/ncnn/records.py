@@ -29,6 +29,10 @@ class Record:
     items: dict[int, Item] = field(default_factory=dict)
     damaged: bool = False
     """Some of its items were lost, to an error that is already reported."""
+    bare_arrays: tuple[int, ...] = ()
+    """The ids of the arrays that a text graph gives without their length."""
+    has_tabs: bool = False
+    """Only tabs separate some of its items."""
 
 
 @dataclass(slots=True)

@@ -50,13 +50,13 @@ class Resolved(NamedTuple):
     """Items of a type for which the runtime silently keeps the default."""
 
 
-def _head_scale(settings: Settings) -> float:
+def head_scale(settings: Settings) -> float:
     size = settings["embed_dim"] // settings["num_heads"] if settings["num_heads"] else 0
     return float(size**-0.5) if size > 0 else 0.0
 
 
 _DERIVED: dict[str, tuple[str, Callable[[Settings], Item]]] = {
-    "head_scale": ("float", _head_scale),
+    "head_scale": ("float", head_scale),
     "quarter_n_fft": ("int", lambda settings: settings["n_fft"] // 4),
 }
 _SHARED = (Field(HINTS_ID, "shape_hints", "ints", ()), Field(MASK_ID, "feature_mask", "int", 0))

@@ -31,6 +31,7 @@ _COUNT = re.compile(rb"[-+]?\d{1,10}")
 _START = re.compile(rb"\s*(\S+)\s+(\S+)\s+\+?(\d{1,7})\s+\+?(\d{1,7})(?!\S)")
 _COMMENT = re.compile(rb"#|//|;")
 _KEYED = re.compile(rb"[ \t]-?\d+=")
+_TABBED = re.compile(rb"\S\t+-?\d+=")
 _PLAIN_TEXT = "Save it as ASCII, or as UTF-8 without a byte order mark."
 _TRUNCATED = Diagnosis(
     Cause.CUT_DOWNLOAD, "The file ends inside this line, so it is probably truncated. Copy it again."
@@ -197,8 +198,14 @@ def _record(line: _Line) -> tuple[Record, bytes]:
 def _read_items(record: Record, text: bytes, line: _Line, form: str, bad: _BadLines) -> None:
     text = text.partition(b"\0")[0]  # The runtime reads the items as a C string.
     try:
-        for number, value in keyed_items(text) if form == "text" else positional_items(record.op, text):
-            record.items[number] = value
+        if form == "text":
+            record.has_tabs = b"\t" in text and bool(_TABBED.search(text))
+            for number, value, is_bare in keyed_items(text):
+                record.items[number] = value
+                if is_bare and number not in record.bare_arrays:
+                    record.bare_arrays += (number,)
+        else:
+            record.items.update(positional_items(record.op, text))
     except Comment:
         bad.comments.append(line)
     except BadItem as error:

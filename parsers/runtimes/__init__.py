@@ -68,6 +68,9 @@ class TargetRuntime(NamedTuple):
 
 _RUNTIMES: tuple[TargetRuntime, ...] = (
     TargetRuntime("onnxruntime", "ONNX Runtime", ("onnx", "ort"), "ort.profile:PROFILE"),
+    TargetRuntime("tflite", "TensorFlow Lite", ("tflite",), "tflite:TFLITE"),
+    TargetRuntime("ai-edge-litert", "LiteRT", ("tflite",), "tflite:LITERT"),
+    TargetRuntime("ncnn", "ncnn", ("ncnn",), "ncnn:NCNN"),
     TargetRuntime("ios", "Core ML on iOS", ("coreml",), "coreml:IOS"),
     TargetRuntime("macos", "Core ML on macOS", ("coreml",), "coreml:MACOS"),
 )

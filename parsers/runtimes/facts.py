@@ -8,8 +8,11 @@ changes only the lines of what is new in it. tools/fact_tables.py writes such ta
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
+
+from parsers.runtimes import Refusal
 
 
 class FactTable:
@@ -50,3 +53,10 @@ class FactTable:
             for fact, _, spans in parts
             if fact.startswith(prefix)
         )
+
+
+def failures(table: FactTable, trial: str, refusal: Refusal) -> Iterator[tuple[str, Refusal]]:
+    """The releases that failed a trial. Its facts end in `refused`, or in `silent` if the model loaded."""
+    for how in ("refused", "silent"):
+        failure = refusal._replace(silent=how == "silent")
+        yield from ((release, failure) for release in table.holding(f"{trial} {how}"))

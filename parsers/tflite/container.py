@@ -38,6 +38,8 @@ class Container:
         """The size that each file must have for the data that is outside the flatbuffer."""
         self.companions: dict[str, File | Problem | None] = {}
         self._problems: list[Problem] = []
+        self.behind: set[Span] = set()
+        """The buffers that follow the flatbuffer."""
         self._spans = [self._span(table) for table in self.root.tables(4)]
         self._groups = [group.text(0) for group in self.root.tables(8)]
         self._external = {entry.number(0, "I"): entry for entry in self.root.tables(9)}
@@ -59,7 +61,9 @@ class Container:
 
     def _span(self, buffer: Table) -> Span | None:
         if (offset := buffer.number(1, "Q")) > 1:
-            return self.outside(self.file, offset, buffer.number(2, "Q"))
+            span = self.outside(self.file, offset, buffer.number(2, "Q"))
+            self.behind.add(span)
+            return span
         offset, length = buffer.vector(0)
         is_lost = self._is_truncated and not buffer
         if is_lost or (length and not self.buffer.holds(offset, length, buffer.start)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from parsers.limits import MAX_NODES, require_within
 from parsers.model import Graph, Model
@@ -12,6 +13,7 @@ from parsers.problems import Names, Problem, RuleId
 from parsers.quantisation import Quantisation
 from parsers.tflite.container import Container
 from parsers.tflite.metadata import read_metadata
+from parsers.tflite.needs import needs_of
 from parsers.tflite.storage import Storage
 from parsers.tflite.subgraphs import Subgraph
 from parsers.upload import File, Upload
@@ -85,4 +87,5 @@ def read_model(file: File, upload: Upload) -> Model:
         metadata=metadata,
         functions=tuple(graphs[1:]),
         find_quantisation=lambda model: Quantisation.of(storage.quantised.values(), model.tensors),
+        find_needs=None if container.buffer.error else partial(needs_of, container, subgraphs),
     )

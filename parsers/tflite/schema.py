@@ -12,11 +12,11 @@ from parsers.containers.flatbuffer import Table
 from parsers.model import Attribute
 
 _TABLE = json.loads(Path(__file__).with_name("schema.json").read_bytes())
-_OPERATORS = dict(enumerate(_TABLE["operators"]))
+OPERATORS = dict(enumerate(_TABLE["operators"]))
 _LABELS = {
     field: dict(enumerate(enum["members"])) for enum in _TABLE["enums"].values() for field in enum["fields"]
 }
-_TYPES: dict[int, str] = dict(enumerate(name.lower() for name in _TABLE["enums"]["TensorType"]["members"]))
+TYPES: dict[int, str] = dict(enumerate(name.lower() for name in _TABLE["enums"]["TensorType"]["members"]))
 _OPTIONS = {3: dict(enumerate(_TABLE["options"])), 11: dict(enumerate(_TABLE["options2"]))}
 """By the slot of an operator that holds the kind of its options. The options follow it."""
 _CUSTOM = 32
@@ -34,7 +34,7 @@ class OperatorCode(NamedTuple):
 
     @property
     def is_builtin(self) -> bool:
-        return self.code in _OPERATORS and not self.is_custom
+        return self.code in OPERATORS and not self.is_custom
 
 
 def operator_codes(root: Table) -> list[OperatorCode]:
@@ -43,13 +43,13 @@ def operator_codes(root: Table) -> list[OperatorCode]:
     for entry in root.tables(1):
         # Old files have only the field of one byte.
         code = max(entry.number(0, "b"), entry.number(3, "i"))
-        name = (code == _CUSTOM and entry.text(1)) or _OPERATORS.get(code, f"BUILTIN_{code}")
+        name = (code == _CUSTOM and entry.text(1)) or OPERATORS.get(code, f"BUILTIN_{code}")
         codes.append(OperatorCode(code, name, entry.number(2, "i", 1)))
     return codes
 
 
 def dtype_of(tensor: Table) -> str:
-    return _TYPES.get(tensor.number(1, "b"), "unknown")
+    return TYPES.get(tensor.number(1, "b"), "unknown")
 
 
 def _opaque(name: str, table: Table, slot: int) -> Attribute:

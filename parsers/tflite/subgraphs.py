@@ -14,7 +14,7 @@ from parsers.problems import Names, Problem, RuleId
 from parsers.tflite.container import Container
 from parsers.tflite.operators import FORWARDING, STOCK_CUSTOM, op_of, operator_of, role_of
 from parsers.tflite.scales import parameter_indices
-from parsers.tflite.schema import dtype_of, options_of
+from parsers.tflite.schema import OperatorCode, dtype_of, options_of
 from parsers.tflite.storage import Record, Storage
 
 _OMITTED = -1
@@ -24,11 +24,12 @@ _OF_ANY_COST = ("IF", "WHILE", "CALL", "STABLEHLO_COMPOSITE", "STABLEHLO_WHILE",
 _TRAITS = {"NumericVerify": Trait.DEBUG, "FAKE_QUANT": Trait.TRAINING}
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     node: Node
     op: Op
     inputs: Sequence[Record | None]
     outputs: Sequence[Record | None]
+    code: OperatorCode
 
 
 class Subgraph:
@@ -43,10 +44,10 @@ class Subgraph:
         # The runtime needs no names, so they may repeat. Those that callers see stay as they are.
         for record in dict.fromkeys(filter(None, (*self.inputs, *self.outputs, *self.records))):
             record.name = names.claim(record.name)
-        self._steps = [step for at, op in enumerate(table.tables(3)) if (step := self._step(op, at))]
+        self.steps = [step for at, op in enumerate(table.tables(3)) if (step := self._step(op, at))]
         self._sources: dict[Record, Record] = {}
         """For the results of forwarding operators, the value that they started from."""
-        for step in self._steps:
+        for step in self.steps:
             self._note_uses(step)
 
     def _record(self, table: Table, index: int) -> Record | None:
@@ -66,7 +67,7 @@ class Subgraph:
     def _records(self, table: Table, slot: int) -> list[Record | None]:
         return [self._at(index, table) for index in table.numbers(slot, "i")]
 
-    def _step(self, table: Table, position: int) -> _Step | None:
+    def _step(self, table: Table, position: int) -> Step | None:
         container, index = self._container, table.number(0, "I")
         if not table or not container.has_index("operator code", index, len(container.codes), table):
             return None
@@ -91,10 +92,10 @@ class Subgraph:
             ),
             offset=table.start,
         )
-        return _Step(node, op_of(node, is_known), inputs, outputs)
+        return Step(node, op_of(node, is_known), inputs, outputs, code)
 
-    def _note_uses(self, step: _Step) -> None:
-        node, op, inputs, outputs = step
+    def _note_uses(self, step: Step) -> None:
+        node, op, inputs, outputs, _ = step
         for used in filter(None, (*inputs, *outputs)):
             used.node = used.node or node.name
             used.is_computed_with |= op.category in _SCALING or node.op in _ARITHMETIC
@@ -115,7 +116,7 @@ class Subgraph:
 
     def calls(self) -> Iterator[tuple[Node, str, int]]:
         """Each option that names a subgraph, with its node."""
-        for node, *_ in self._steps:
+        for node, *_ in self.steps:
             for option in node.attributes:
                 if "subgraph" in option.name or option.name == "called_computations":
                     indices = option.value if isinstance(option.value, tuple) else (option.value,)
@@ -147,8 +148,8 @@ class Subgraph:
 
     def _given_without_data(self) -> Iterator[Record]:
         """States, empty tensors and the scratch space of custom operators need none. A weight does."""
-        made = {*self.inputs, *(record for step in self._steps for record in step.outputs)}
-        for node, _, inputs, _ in self._steps:
+        made = {*self.inputs, *(record for step in self.steps for record in step.outputs)}
+        for node, _, inputs, *_ in self.steps:
             for position, record in enumerate(inputs):
                 if record is None or record.span or record in made:
                     continue
@@ -169,11 +170,11 @@ class Subgraph:
     def graph(self, name: str, storage: Storage) -> Graph:
         constants = self._constants(storage)
         nodes = []
-        for node, op, inputs, _ in self._steps:
+        for node, op, inputs, *_ in self.steps:
             sources = {at: self._sources.get(record, record) for at, record in enumerate(inputs) if record}
             stored = {at: constants[source].name for at, source in sources.items() if source in constants}
             nodes.append(replace(node, operator=operator_of(op, stored, node.op in _OF_ANY_COST)))
-        results = dict.fromkeys(record for step in self._steps for record in step.outputs if record)
+        results = dict.fromkeys(record for step in self.steps for record in step.outputs if record)
         return Graph(
             name,
             tuple(nodes),

@@ -2,16 +2,9 @@
 
 import pytest
 
-from audit.judgement import judge
-from audit.policy import parse_policy
 from parsers.runtimes import RUNTIMES
-from tests.auditing import analyses_of, errors
 from tests.parsers.coreml.builders import MODEL, copy_sample, dense, described, network, save
-
-
-def refusals(folder, target):
-    (analysis,) = analyses_of(folder)
-    return errors(judge(analysis, parse_policy(f'targets = ["{target}"]', "policy")))
+from tests.parsers.targets import refusals
 
 
 def small(version):

@@ -1,0 +1,1 @@
+"""Writes the profile of ncnn, from trials on its real wheels."""
