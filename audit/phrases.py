@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 
@@ -11,6 +12,11 @@ def _scaled(amount: float, units: Sequence[str]) -> str:
             return f"{amount:.3g}{unit}"
         amount /= 1000
     return f"{amount:,.1f}{units[-1]}"
+
+
+def mid_sentence(phrase: str) -> str:
+    """Of a phrase that was written to open one. Only an article is known not to be a name."""
+    return re.sub(r"^(A|An|The) ", lambda article: article[0].lower(), phrase)
 
 
 def size_text(size: int) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from audit.baselines import read_error
+from audit.phrases import mid_sentence
 from audit.report import Analysis, Finding, NeedEntry, ReleaseRange, RunsOn
 from audit.support import Support, runtimes_of
 from audit.targets import first_text, last_text, range_text
@@ -44,17 +45,18 @@ def _clauses(ranges: Sequence[ReleaseRange], releases: Sequence[str]) -> Iterato
             continue
         spans = list(group)
         if spans[0] is ranges[0]:
-            yield f"{spans[-1]['reasons'][0]} sets the bound"
+            yield f"{mid_sentence(spans[-1]['reasons'][0])} sets the bound"
         else:
             reason = spans[0]["reasons"][0]
+            refusing = range_text(spans[0]["first"], spans[-1]["last"], releases)
             others = "" if all(reason in span["reasons"] for span in spans) else ", among other reasons,"
-            yield f"{reason}{others} rules out {range_text(spans[0]['first'], spans[-1]['last'], releases)}"
+            yield f"{mid_sentence(reason)}{others} rules out {refusing}"
 
 
 def _text(runtime: str, ranges: Sequence[ReleaseRange], releases: Sequence[str]) -> str:
     if not (loading := [span for span in ranges if span["loads"]]):
-        newest = last_text(releases[-1], releases)
-        return f"no known release of {runtime}; {ranges[-1]['reasons'][0]} rules out {newest}, the newest"
+        newest, reason = last_text(releases[-1], releases), mid_sentence(ranges[-1]["reasons"][0])
+        return f"no known release of {runtime}; {reason} rules out {newest}, the newest"
     spans = " and ".join(range_text(span["first"], span["last"], releases) for span in loading)
     if len(ranges) == 1:
         return f"{runtime} {spans}, which is every known release"

@@ -19,6 +19,7 @@ from cli import options
 from cli.output import screen, show
 from cli.sources.locations import LOCATION, Location
 from cli.status import ModelFailed
+from parsers.formats import FORMATS
 from parsers.phrases import same_problem
 from parsers.problems import RuleId
 from parsers.runtimes import RUNTIMES
@@ -98,7 +99,7 @@ def _cause_rows(cause: Cause, format_name: str | None, terminal: Screen) -> Iter
     at = finding(RuleId.TARGET_UNSUPPORTED, "", node=cause["node"], graph=cause["graph"])
     place = f", at {place_of(at, format_name)}" if cause["node"] else ""
     silent = " The model loads, and then fails or gives wrong results." if cause["silent"] else ""
-    more = same_problem(max(cause["nodes"] - 1, 0), "node")
+    more = same_problem(max(cause["nodes"] - 1, 0), FORMATS[format_name or ""].node_word)
     yield from terminal.row("not on", f"{releases}: {cause['reason']}{place}.{more}{silent}", "warning")
     if cause["fix"]:
         yield from terminal.row(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from audit.diff.result import RunsOnChange
+from audit.phrases import mid_sentence
 from audit.report import Description, ReleaseRange, RunsOn, model_hashes
 from audit.targets import first_text, numbers, range_text
 
@@ -37,10 +38,10 @@ def _change(before: RunsOn, after: RunsOn) -> Iterator[RunsOnChange]:
     if not lost:
         text = f"Now also runs on {name} {spans}"
     elif oldest and numbers(lost[0][0]) < numbers(oldest):
-        bound = first_text(oldest, releases)
-        text = f"Now needs {name} {bound} for {after['reason']}, and no longer runs on {spans}"
+        bound, reason = first_text(oldest, releases), mid_sentence(after["reason"] or "")
+        text = f"Now needs {name} {bound} for {reason}, and no longer runs on {spans}"
     else:
-        text = f"No longer runs on {name} {spans}, because of {lost[-1][2]}"
+        text = f"No longer runs on {name} {spans}, because of {mid_sentence(lost[-1][2])}"
     yield RunsOnChange(runtime=name, before=before["oldest"], after=oldest, narrowed=bool(lost), text=text)
 
 

@@ -8,6 +8,7 @@ from audit.findings import finding
 from audit.report import Analysis, Finding
 from audit.support import Obstacle, Support, runtimes_of
 from audit.targets import Target, first_text, last_text
+from parsers.formats import FORMATS
 from parsers.phrases import listed, same_problem
 from parsers.problems import RuleId
 from parsers.runtimes import RUNTIMES
@@ -21,7 +22,7 @@ def _neighbours(release: str, releases: Sequence[str], able: Sequence[str]) -> t
     return earlier[-1] if earlier else None, later[0] if later else None
 
 
-def _message(obstacle: Obstacle, target: Target, release: str, support: Support) -> str:
+def _message(obstacle: Obstacle, target: Target, release: str, support: Support, noun: str) -> str:
     subject, name = obstacle.refusal.subject, target.runtime
     able = [other for other in support.releases if other not in obstacle.refusals]
     earlier, later = _neighbours(release, support.releases, able)
@@ -38,7 +39,7 @@ def _message(obstacle: Obstacle, target: Target, release: str, support: Support)
     message = f"{statement}; {'the policy names' if target.in_policy else 'the target is'} {target.version}."
     if obstacle.refusal.silent:
         message += " That release loads the model, and then fails or gives wrong results."
-    return message + (same_problem(obstacle.nodes - 1, "node") if obstacle.need["node"] is not None else "")
+    return message + (same_problem(obstacle.nodes - 1, noun) if obstacle.need["node"] is not None else "")
 
 
 def _advice(release: str, support: Support) -> str:
@@ -51,13 +52,13 @@ def _advice(release: str, support: Support) -> str:
     return f"No known release of {support.runtime} loads the whole model."
 
 
-def refusals(target: Target, support: Support, file: str | None) -> Iterator[Finding]:
+def refusals(target: Target, support: Support, file: str | None, noun: str = "node") -> Iterator[Finding]:
     release = target.release()
     advice = _advice(release, support)
     for obstacle in support.obstacles(release):
         yield finding(
             RuleId.TARGET_UNSUPPORTED,
-            _message(obstacle, target, release, support),
+            _message(obstacle, target, release, support, noun),
             f"{obstacle.refusal.fix} {advice}" if obstacle.refusal.fix else advice,
             file=file,
             node=obstacle.need["node"],
@@ -88,5 +89,6 @@ def check(analysis: Analysis, targets: Sequence[Target]) -> Iterator[Finding]:
         yield _note(message, "Fix any errors of the model, or test it in that release.", analysis)
     else:
         supports = {name: Support(RUNTIMES[name], needs) for name in {name for name, _ in applying}}
+        noun = FORMATS[analysis["format"]].node_word
         for target in applying.values():
-            yield from refusals(target, supports[target.runtime], analysis["entry"])
+            yield from refusals(target, supports[target.runtime], analysis["entry"], noun)

@@ -24,6 +24,11 @@ NAN = [[1, 2], [float("nan"), 4]]
             ("1.18.0", "1.21.1", "Erf"),
             "onnxruntime 1.18 to 1.21; Erf sets the bound",
         ),
+        (
+            {"The layer Erf": "1.16"},
+            ("1.17.0", "1.21.1", "The layer Erf"),
+            "onnxruntime 1.17 to 1.21; the layer Erf sets the bound",
+        ),
         ({"Erf": "1.16.0"}, ("1.16.1", "1.21.1", "Erf"), "onnxruntime 1.16.1 to 1.21; Erf sets the bound"),
         (
             {"Erf": "1.2"},
