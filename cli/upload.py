@@ -84,7 +84,8 @@ def judge_unseen(selection: Selection, policy: Policy) -> Outcome | None:
 
 
 def _origin(given: Mapping[str, str | bool | None]) -> dict[str, Any]:
-    fields = asdict(current_run(os.environ)) | {k: v for k, v in given.items() if v not in (None, "")}
+    fields: dict[str, Any] = asdict(current_run(os.environ))
+    fields |= {name: value for name, value in given.items() if value not in (None, "")}
     repository = web_address(fields.pop("repository_url", None)) or current_repository(os.environ)
     # Sent only where the run's link does not tell it, since an older service refuses the field.
     if repository and repository != repository_of_run(fields["ci_url"]):
