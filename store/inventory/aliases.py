@@ -14,6 +14,7 @@ from store.database.tables import Alias, AliasMove, Audit, Model
 from store.database.tables.aliases import MoveAction
 from store.errors import Conflict, Invalid, NotFound
 from store.inventory.applied_policy import require_current_policy
+from store.inventory.audits import UPLOAD_ID
 
 LATEST = "latest"
 MAX_ALIAS_LENGTH = 64
@@ -156,17 +157,27 @@ def _move(session: Session, model: Model, name: str, action: MoveAction, audit: 
 
 
 def _trail(session: Session, model: Model, name: str) -> list[int | None]:
-    """The audits of the alias's promotions that were not undone, oldest first."""
-    moves = select(AliasMove.action, AliasMove.audit_id).filter_by(model_id=model.id, alias=name)
-    trail: list[int | None] = []
-    for action, audit_id in session.execute(moves.order_by(AliasMove.id)):
+    """The audits of the alias's promotions that were not undone, oldest first.
+
+    Another run of the same upload takes that one's place, so that a rollback goes to the upload before.
+    """
+    moves = (
+        select(AliasMove.action, AliasMove.audit_id, UPLOAD_ID)
+        .outerjoin(AliasMove.audit)
+        .where(AliasMove.model_id == model.id, AliasMove.alias == name)
+        .order_by(AliasMove.id)
+    )
+    trail: list[tuple[int, int | None]] = []
+    for action, audit_id, upload in session.execute(moves):
         if action == "promoted":
-            trail.append(audit_id)
+            if trail and trail[-1][0] == upload:
+                trail.pop()
+            trail.append((upload, audit_id))
         elif action == "rolled_back":
             trail.pop()
         else:
             trail.clear()
-    return trail
+    return [audit_id for _, audit_id in trail]
 
 
 def _record(

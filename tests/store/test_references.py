@@ -105,6 +105,17 @@ def test_a_rerun_that_ends_before_the_first_run_overturns_it_too(session):
     assert resolve(session, "m", "1") is failed
 
 
+def test_promoting_a_rerun_of_what_is_there_adds_no_step_to_roll_back(session):
+    old, new = add_result(session), add_result(session)
+    again = rerun(session, new, "pass")
+    for audit in (old, new, again):
+        promote(session, audit)
+    # gc spares this one's files.
+    assert aliases.get_alias(session, new.model, "production").rollback_audit_id == old.id
+    promote(session, add_result(session))
+    assert [aliases.roll_back(session, new.model, "production").audit for _ in range(2)] == [again, old]
+
+
 def test_a_rollback_to_an_overturned_pass_and_an_upload_under_an_alias_are_refused(session):
     old, new = add_result(session), add_result(session)
     for audit in (old, new):
