@@ -60,7 +60,9 @@ def _versions(session: Session, alias: str | None) -> list[tuple[int, int, str |
     """Model, audit and alias. An alias stays on the audit that was promoted, and a rerun may know more."""
     rerun = select(Audit.superseded_by_id).where(Audit.id == Alias.audit_id).scalar_subquery()
     named = select(Alias.model_id, func.coalesce(rerun, Alias.audit_id), Alias.name)
-    latest = select(Model.id, Model.latest_audit_id, null())
+    latest = select(Model.id, Model.latest_audit_id, null()).join(Model.latest_audit)
+    # A pull request is the latest audit of a model that has no release.
+    latest = latest.where(Audit.pull_request.is_not(True))
     queries = [named.where(Alias.name == alias)] if alias else [latest, named]
     return [
         (model, audit, name) for query in queries for model, audit, name in session.execute(query) if audit

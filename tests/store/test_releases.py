@@ -47,6 +47,7 @@ def test_a_release_sorts_models_by_their_ranges_and_says_what_it_cannot_tell(dat
         add(session, "weights-bundle", format="bundle", parts=["safetensors", "gguf"], runs_on=[])
         add(session, "new-runtime", format="bundle", parts=["safetensors", "onnx"], runs_on=[])
         add(session, "broken", runs_on=None)
+        add(session, "proposed", {"pull_request": True}, runs_on=runs_on(Gelu="1.19"))
         add_audit(session, "waiting")
         unknown = {
             "old": [("unknown", OLD)],

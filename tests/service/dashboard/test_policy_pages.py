@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.servers import unique
 from tests.service.dashboard.browsing import logged_in_client, press
-from tests.service.uploads import sound
+from tests.service.uploads import cut, sound
 
 
 @pytest.mark.slow
@@ -49,5 +49,7 @@ def test_a_team_sees_the_policy_that_applies_and_is_offered_nothing_that_loosens
     assert offers() == [False] * 5
     for page in (f"/models/{team}-a/policy", f"/policies/{team}-*"):
         assert "<pre>stable_interface = true # &lt;b&gt;</pre>" in browser.get(page).text
+    service.audit(cut(), model=f"{team}-b", pull_request="true")
+    assert "Unreleased" in browser.get(f"/policies/{team}-*").text
     assert other not in browser.get("/policies").text
     assert browser.get(f"/policies/{other}-*").status_code == 404
