@@ -14,6 +14,11 @@ from parsers.phrases import count_of
 from parsers.runtimes.ort.registry import UNBOUNDED, Attribute, Parameter, Schema
 
 _SINGLE = defs.OpSchema.FormalParameterOption.Single
+_KINDS = {
+    getattr(defs.OpSchema.AttrType, name): name.lower()
+    for name, kind in AttributeProto.AttributeType.items()
+    if kind
+}
 _TAKES_ANY_ATTRIBUTE = ("LayerNormalization",)
 _DEPRECATED_BUT_RUN = ("GroupNormalization",)
 
@@ -41,7 +46,7 @@ def standard_schema(domain: str, op: str, since: int) -> Schema:
         outputs,
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
-        {name: Attribute(a.type.name.lower(), a.required) for name, a in schema.attributes.items()},
+        {name: Attribute(_KINDS[a.type], a.required) for name, a in schema.attributes.items()},
         {},
         deprecated=schema.deprecated and op not in _DEPRECATED_BUT_RUN,
         takes_any_attribute=op in _TAKES_ANY_ATTRIBUTE,
