@@ -17,6 +17,7 @@ MARKUP = "`@everyone <at>all</at> [a](http://b) {{DATE(2027-01-01T00:00:00Z)}}\n
 
 def message(service, event="gate.failed", text="x", count=1, **more):
     data = {"model": "m", "version": text, "branch": text, "verdict": "fail", "error": None, "url": URL}
+    data["pull_request"] = False
     findings = [finding(max(RULES, key=len), text, severity="warning") | {"waived": True}] * count
     return json.loads(chat_body(service, event_body(event, data | more, findings)))
 
@@ -83,6 +84,10 @@ def test_a_promotion_names_the_alias_both_versions_and_the_person(rollback, prev
         *before,
         f"<{URL}|Open the audit>",
     ]
+
+
+def test_a_pull_request_does_not_read_as_a_release():
+    assert message("discord", pull_request=True)["content"] == "**Gate failed**: `m@x` on `x` (pull request)"
 
 
 def test_good_and_bad_news_differ_in_colour():

@@ -48,6 +48,8 @@ def message_of(event: Mapping[str, Any]) -> Message:
     subject = [": ", _quote(f"{data['model']}@{data['version']}")]
     if data["branch"]:
         subject += [" on ", _quote(data["branch"])]
+    if data["pull_request"]:
+        subject.append(" (pull request)")
     good = data["verdict"] == "pass" and event["type"] != "weights.invalid_size"
     headline = _HEADLINES[event["type"]] + verdict
     return Message(headline, subject, list(_lines(data)), data["url"], "good" if good else "bad")
