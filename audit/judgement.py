@@ -97,6 +97,8 @@ def judge(
             text=policy.text,
             fail_on=policy.fail_on,
             targets=list(dict.fromkeys(map(str, policy.targets))),
+            pattern=None,
+            ignored=[],
         ),
         baseline=baseline_name,
         tensors=analysis["tensors"],

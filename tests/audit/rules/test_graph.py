@@ -113,7 +113,7 @@ def test_each_fault_gives_exactly_one_finding(main, expected):
 
 
 def test_a_subgraph_may_reuse_only_a_name_that_its_parent_defines_later():
-    body = graph([node("inner", "x", "h")], "", "h", "body")
+    body = graph([node("inner", "x", "h")], "", "h", "body", ordered=True)
     later = graph([node("loop", "x", "g", graphs=(body,)), node("a", "g", "h"), node("b", "h", "y")])
     earlier = graph([node("a", "x", "h"), node("loop", "h", "y", graphs=(body,))])
     assert outline(report_of(later, runtime=STRICT)) == []
