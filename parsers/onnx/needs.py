@@ -29,7 +29,8 @@ _Types = Sequence[Type | None]
 
 _MAX_EXPANSIONS = 3
 """How deep the standard's functions are followed into one another."""
-_MAX_NEEDS = 5000
+_MAX_CHARACTERS = 1_000_000
+"""Of all the different needs, written out. They are stored, and judged outside the sandbox."""
 _MAX_LISTED = 100
 """Of a node's slots and attributes, and of the characters of a name. No schema comes near it."""
 
@@ -151,22 +152,26 @@ class Survey:
     def needs(self) -> Iterator[Need]:
         if self._uses is None:
             self.infer({})
-        _, forms, _, functions = self._model
-        if not self._optimised:
+        graph, forms, _, functions = self._model
+        if self._optimised:
+            types = (value.type.dtype for each in graph.walk() for value in each.initializers)
+            yield from (Need(("ort-file", type_)) for type_ in dict.fromkeys(types) if type_)
+        else:
             yield Need(("ir", forms.ir_version))
             used = {use.need.domain for use in self._uses or ()}
             for each in (forms, *(function.forms for function in functions.values())):
                 for domain, opset in each.opsets.items():
                     if domain in table.domains():
                         yield Need(("import", domain, opset, domain in used or not domain))
-        for need, node, graph in self._uses or ():
-            yield Need(("node", *need), node.name, graph)
+        for need, node, holder in self._uses or ():
+            yield Need(("node", *need), node.name, holder)
 
     def _gather(self, frames: Sequence[Frame]) -> Iterator[_Use]:
         removals = None if self._optimised else Removals(frames)
         # Nodes that differ only in their names, shapes or settings share one need.
         kinds: dict[tuple[object, ...], NodeNeed | None] = {}
         needs: dict[NodeNeed, NodeNeed] = {}
+        room = _MAX_CHARACTERS
         for frame in _last_walks(frames):
             assert frame.graph
             for node, proto, form, types in _sound_nodes(frame, self._model[2]):
@@ -175,8 +180,9 @@ class Survey:
                 if key not in kinds:
                     opset, sides = _opset(form, frame.forms), len(node.inputs)
                     kinds[key] = None
-                    if opset is not None and len(needs) < _MAX_NEEDS:
+                    if opset is not None and room > 0:
                         found = _node_need(form, opset, proto, types[:sides], types[sides:], fate)
+                        room -= 0 if found in needs else len(repr(tuple(found)))
                         kinds[key] = needs.setdefault(found, found)
                 if need := kinds[key]:
                     yield _Use(need, node, frame.graph)

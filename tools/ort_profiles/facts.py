@@ -30,11 +30,11 @@ def _probe(folder: Path, *arguments: str) -> Any:
     return wheels.probe([folder], Path(__file__).with_name("probe.py"), *arguments)
 
 
-def _outcomes(folder: Path, models: Iterable[ModelProto]) -> list[list[str]]:
+def _outcomes(folder: Path, models: Iterable[ModelProto], *options: str) -> list[list[str]]:
     with wheels.scratch() as scratch:
         for index, model in enumerate(models):
             (scratch / f"{index}.onnx").write_bytes(model.SerializeToString())
-        found = _probe(folder, str(scratch))
+        found = _probe(folder, str(scratch), *options)
     return [found[str(index)] for index in range(len(found))]
 
 
@@ -104,9 +104,9 @@ def _limits(folder: Path, domains: Iterable[str]) -> tuple[int, dict[str, int]]:
     return highest.pop(None), {domain: n for domain, n in highest.items() if n < _HIGHEST_TRIED}
 
 
-def _attribute_values(folder: Path) -> Iterator[str]:
+def _settings(folder: Path) -> Iterator[str]:
     """Each trial of one value, and each of several whose outcome those with fewer do not tell."""
-    tried = sorted(trials.attribute_values(), key=lambda trial: len(trial.settings))
+    tried = sorted(trials.of_settings(), key=lambda trial: len(trial.settings))
     seen: dict[tuple[str, str], list[tuple[dict[str, Any], str]]] = defaultdict(list)
     for trial, (outcome, _) in zip(tried, _outcomes(folder, (each.model for each in tried)), strict=True):
         earlier = seen[trial.domain, trial.op]
@@ -115,6 +115,15 @@ def _attribute_values(folder: Path) -> Iterator[str]:
             settings = (f"{name}={_value(value)}" for name, value in sorted(trial.settings.items()))
             yield _operator(trial.domain, trial.op, "trial", *settings, outcome)
         earlier.append((trial.settings, outcome))
+
+
+def _ort_files(folder: Path) -> Iterator[str]:
+    """The types of weight that the release saves in an ORT file, and then refuses to load from it."""
+    codes = sorted(set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING})
+    outcomes = _outcomes(folder, map(trials.with_weight, codes), "--as-ort-file")
+    for code, (outcome, _) in zip(codes, outcomes, strict=True):
+        if outcome == "refused":
+            yield f"ort-file {helper.tensor_dtype_to_np_dtype(code).name} refused"
 
 
 def facts_of(release: str, folder: Path) -> set[str]:
@@ -129,4 +138,4 @@ def facts_of(release: str, folder: Path) -> set[str]:
         facts.update(_schema(schema, f"Unrecognized attribute: {trials.UNKNOWN_ATTRIBUTE}" not in message))
     for domain, op, versions, types in registry["kernels"]:
         facts.add(_operator(domain, op, "kernel", _span(*versions), *_types(types)))
-    return facts | set(_attribute_values(folder))
+    return facts | {*_settings(folder), *_ort_files(folder)}

@@ -1,6 +1,7 @@
 """Runs as a script beside one release of onnxruntime, with no other library but NumPy. It prints JSON.
 
 With no argument it lists the schemas and kernels. With a folder, it loads and runs each model in it.
+With `--as-ort-file` after the folder, it saves each as an ORT file and loads that.
 """
 
 import json
@@ -45,14 +46,31 @@ def registry():
     }
 
 
-def outcome(path):
-    """`refused` or `fails` with the runtime's message, or `runs`. Every input is fed ones."""
+def _session(path, save_as=""):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    options.optimized_model_filepath = str(save_as)
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def ort_file_outcome(path):
+    """`unsaved` or `refused` with the runtime's message, or `loads`."""
+    stage = "unsaved"
+    try:
+        _session(path, path.with_suffix(".ort"))
+        stage = "refused"
+        _session(path.with_suffix(".ort"))
+    except Exception as error:
+        return [stage, str(error)]
+    return ["loads", ""]
+
+
+def outcome(path):
+    """`refused` or `fails` with the runtime's message, or `runs`. Every input is fed ones."""
     stage = "refused"
     try:
-        session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        session = _session(path)
         stage = "fails"
         names = {each: each.type.removeprefix("tensor(").rstrip(")") for each in session.get_inputs()}
         session.run(None, {each.name: np.ones(each.shape, _DTYPES.get(n, n)) for each, n in names.items()})
@@ -65,6 +83,7 @@ if __name__ == "__main__":
     onnxruntime.disable_telemetry_events()
     onnxruntime.set_default_logger_severity(4)
     if len(sys.argv) > 1:
-        print(json.dumps({path.stem: outcome(path) for path in Path(sys.argv[1]).iterdir()}))
+        tried = ort_file_outcome if "--as-ort-file" in sys.argv else outcome
+        print(json.dumps({path.stem: tried(path) for path in sorted(Path(sys.argv[1]).iterdir())}))
     else:
         print(json.dumps(registry()))

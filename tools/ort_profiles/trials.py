@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
+from parsers.runtimes.ort.registry import OPSET, TYPE
+
 MICROSOFT = "com.microsoft"
 UNKNOWN_ATTRIBUTE = "no_such_attribute"
 
@@ -14,7 +16,7 @@ class Trial(NamedTuple):
     domain: str
     op: str
     settings: dict[str, Any]
-    """The attributes on trial. With none, it is the control: the operator's trials count only if it runs."""
+    """What is on trial. With none, it is the control: the operator's trials count only if it runs."""
     model: ModelProto
 
 
@@ -31,6 +33,13 @@ def versioned(opsets: dict[str, int], ir_version: int = 8) -> ModelProto:
     return _model(node, [], [], opsets, ir_version)
 
 
+def with_weight(code: int) -> ModelProto:
+    """A model that returns a weight of this element type, so that it needs no kernel."""
+    weight = numpy_helper.from_array(np.ones(8, helper.tensor_dtype_to_np_dtype(code)), "y")
+    graph = helper.make_graph([], "trial", [], [helper.make_tensor_value_info("y", code, [8])], [weight])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+
+
 def with_unknown_attribute(schema: dict[str, Any]) -> ModelProto:
     """The runtime looks at a node's attributes before its types, so those need not fit."""
     inputs, outputs = ([f"{side}{n}" for n in range(schema[side][0])] for side in ("inputs", "outputs"))
@@ -42,7 +51,8 @@ def with_unknown_attribute(schema: dict[str, Any]) -> ModelProto:
 def _trial(domain, op, opset, operands, settings, **attributes) -> Trial:
     """The first operand is fed, so that the node is not folded. The others are stored, or None."""
     names = [f"x{slot}" if operand is not None else "" for slot, operand in enumerate(operands)]
-    node = helper.make_node(op, names, ["y"], domain=domain, **attributes | settings)
+    attributes |= {name: value for name, value in settings.items() if name not in (TYPE, OPSET)}
+    node = helper.make_node(op, names, ["y"], domain=domain, **attributes)
     code = helper.np_dtype_to_tensor_dtype(operands[0].dtype)
     fed = helper.make_tensor_value_info(names[0], code, operands[0].shape)
     stored = [
@@ -71,7 +81,34 @@ def _dft(**settings: int) -> Trial:
     return _trial("", "DFT", 17, [_ones(1, 5, 2 if settings.get("inverse") else 1)], settings)
 
 
-def attribute_values() -> Iterator[Trial]:
+def _fused_activations() -> Iterator[Trial]:
+    """Every release has the other activations that the optimiser fuses."""
+    for domain, op in ((MICROSOFT, "FusedConv"), (f"{MICROSOFT}.nchwc", "Conv")):
+        for settings in ({}, {"activation": "HardSwish"}):
+            yield _trial(domain, op, 1, [_ones(1, 16, 2, 2), _ones(16, 16, 1, 1)], settings)
+
+
+def _blocks_of_scales() -> Iterator[Trial]:
+    for op, dtype in (("QuantizeLinear", np.float32), ("DequantizeLinear", np.int8)):
+        yield _trial("", op, 21, [_ones(2, 2, dtype=dtype), _ones()], {})
+        for size in (16, 32, 64, 128, 256):
+            yield _trial("", op, 21, [_ones(2, 2 * size, dtype=dtype), _ones(2, 2)], {"block_size": size})
+
+
+def _types() -> Iterator[Trial]:
+    """Kernels that are registered and not written, and function bodies that are expanded and invalid."""
+    for op, gates in (("GRU", 3), ("LSTM", 4)):
+        for settings in ({}, {TYPE: "float64"}):
+            operands = (_ones(1, n, 1, dtype=settings.get(TYPE, "float32")) for n in (1, gates, gates))
+            yield _trial("", op, 14, list(operands), settings, hidden_size=1)
+    for op, count in (("LayerNormalization", 2), ("LogSoftmax", 1), ("Softmax", 1)):
+        yield _trial("", op, 18, [_ones(2)] * count, {})
+        for opset in (18, 19):
+            yield _trial("", op, opset, [_ones(2, dtype="float16")] * count, {OPSET: opset, TYPE: "float16"})
+
+
+def of_settings() -> Iterator[Trial]:
+    yield from (*_fused_activations(), *_blocks_of_scales(), *_types())
     yield from (_dft(), _dft(inverse=1, onesided=1))
     yield _gather_block_quantized()
     for bits in (2, 4, 8):

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from parsers.phrases import count_of
 from parsers.runtimes import Refusal
 from parsers.runtimes.ort import registry, table
-from parsers.runtimes.ort.registry import Registration, Schema, Trial
+from parsers.runtimes.ort.registry import OPSET, TYPE, Registration, Schema, Trial
 
 Fate = Literal["stored", "kept", "branch", "removed"]
 """What loading does with a node before it seeks kernels.
@@ -21,7 +21,7 @@ replaced by one of its branches. `removed`: it may be removed, so only its schem
 _FIRST_TO_DROP_BRANCHES = "1.17.0"
 _EXPANDED_BY_THE_RUNTIME = {("com.microsoft", "FastGelu"), ("com.microsoft", "QuickGelu")}
 _OLDEST_SUPPORTED_OPSET = 7
-_SUBSTITUTES = {"float": ("float32", "float16"), "int8": ("uint8", "int32"), "uint8": ("int8", "int32")}
+_FLOATS = ("float32", "float16")
 _WIDE_TYPES = ("int32", "int64", "float32")
 _QUANTISED = ("Integer", "QLinear", "uantize", "QGemm", "QAttention")
 
@@ -45,7 +45,11 @@ class NodeNeed(NamedTuple):
 
     def retyped(self, old: str, new: str) -> NodeNeed:
         inputs, outputs = (tuple(new if each == old else each for each in side) for side in self[3:5])
-        return self._replace(inputs=inputs, outputs=outputs)
+        body = self.body and tuple(NodeNeed(*inner).retyped(old, new) for inner in self.body)
+        return self._replace(inputs=inputs, outputs=outputs, body=body)
+
+    def is_quantised(self) -> bool:
+        return any(word in self.op for word in _QUANTISED)
 
     def registrations(self) -> tuple[Registration, ...]:
         return registry.registrations(self.domain, self.op, self.opset)
@@ -101,23 +105,31 @@ def _other_opset(node: NodeNeed, release: str) -> str | None:
     opsets = range(_OLDEST_SUPPORTED_OPSET, (table.max_opset(node.domain, release) or 0) + 1)
     for opset in sorted(opsets, key=lambda opset: abs(opset - node.opset)):
         for each in node._replace(opset=opset).registrations():
-            if release in each.releases and _fits(node, each):
+            if release in each.releases and _fits(node, each) and _has_kernel(node, each):
                 return f"Export the model with opset {opset}, in which that release can run it."
     return None
 
 
 def _fits(node: NodeNeed, registration: Registration) -> bool:
     schema = registration.schema
-    return bool(
-        schema and not schema.deprecated and _takes_types(node, schema) and _has_kernel(node, registration)
-    )
+    return bool(schema and not schema.deprecated and _takes_types(node, schema))
+
+
+def _substitutes(node: NodeNeed, old: str) -> tuple[str, ...]:
+    """The types that can stand for another, the nearest first."""
+    if "float" in old:
+        return _FLOATS
+    if node.is_quantised() and old != "int32":
+        return ("uint8", "int8") if old.startswith("u") else ("int8", "uint8")
+    return () if node.is_quantised() else _WIDE_TYPES
 
 
 def _other_type(node: NodeNeed, registration: Registration, types: list[str]) -> str | None:
     for old in types:
-        for new in (*_SUBSTITUTES.get("float" if "float" in old else old, ()), *_WIDE_TYPES):
-            if _fits(node.retyped(old, new), registration):
-                if any(word in node.op for word in _QUANTISED):
+        for new in _substitutes(node, old):
+            other = node.retyped(old, new)
+            if new != old and _fits(other, registration) and registration.releases[0] not in _unable(other):
+                if node.is_quantised():
                     return f"Quantise the model so that the node has {new} in place of {old}."
                 around = "" if node.op == "Cast" else f", or cast to {new} before it and back after it"
                 return f"Export the model so that the node has {new} in place of {old}{around}."
@@ -125,7 +137,7 @@ def _other_type(node: NodeNeed, registration: Registration, types: list[str]) ->
 
 
 def _without(node: NodeNeed) -> str:
-    if node.domain.startswith("com.m"):
+    if node.domain.startswith("com.m") or node.is_quantised():
         return (
             "Start from the model as it was exported, and optimise or quantise it with that release's tools."
         )
@@ -167,7 +179,7 @@ def _schema_refusals(node: NodeNeed, registration: Registration) -> Iterator[Ref
                 yield Refusal(f"{title} without the {noun} {parameter.name}", _without(node))
     for name in () if schema.takes_any_attribute else node.attributes:
         if name not in schema.attributes:
-            fix = f"{_without(node)} If {name} has its default value, removing it is enough."
+            fix = f"{_without(node)} If {name} has its default value, you can remove it instead."
             yield Refusal(f"{title} with the attribute {name}", fix)
     for name, attribute in schema.attributes.items():
         if attribute.required and name not in node.attributes:
@@ -180,20 +192,27 @@ def _spelt(trial: Trial) -> str:
     return " and ".join(f"{name}={value}" for name, value in trial.settings.items())
 
 
+def _trial_refusal(node: NodeNeed, registration: Registration, trial: Trial) -> Refusal:
+    if type_ := trial.settings.get(TYPE):
+        where = f" in opset {node.opset}" if OPSET in trial.settings else ""
+        fix = _other_type(node, registration, [type_])
+        return Refusal(f"{node.title()} on {type_}{where}", fix or _without(node))
+    running = (each for each in registration.trials if each.outcome == "runs")
+    others = ", or ".join(_spelt(each) for each in running if each.settings.keys() >= trial.settings.keys())
+    fix = f"Make the model again with {others}." if others else _without(node)
+    return Refusal(f"{node.title()} with {_spelt(trial)}", fix)
+
+
 def _setting_refusals(node: NodeNeed, registration: Registration) -> Iterator[Refusal]:
     if node.limit:
         yield Refusal(*node.limit)
-    fitting = [trial for trial in registration.trials if trial.settings.items() <= set(node.settings)]
+    settings = {*node.settings, (OPSET, node.opset), *((TYPE, type_) for type_ in node.inputs[:1])}
+    fitting = [trial for trial in registration.trials if trial.settings.items() <= settings]
     for trial in sorted(fitting, key=lambda trial: len(trial.settings)):
         fuller = (other for other in fitting if trial.settings.items() <= other.settings.items())
         outcome = max(fuller, key=lambda other: len(other.settings)).outcome
         if "runs" not in (trial.outcome, outcome):
-            running = (each for each in registration.trials if each.outcome == "runs")
-            others = ", or ".join(
-                _spelt(each) for each in running if each.settings.keys() >= trial.settings.keys()
-            )
-            fix = f"Make the model again with {others}." if others else _without(node)
-            yield Refusal(f"{node.title()} with {_spelt(trial)}", fix, silent=outcome == "fails")
+            yield _trial_refusal(node, registration, trial)._replace(silent=outcome == "fails")
 
 
 def refusals(node: NodeNeed) -> Iterator[tuple[str, Refusal]]:

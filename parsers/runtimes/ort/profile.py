@@ -5,6 +5,7 @@
 | `ir` | The IR version |
 | `import` | A domain, its opset, and whether any node uses it |
 | `node` | Those of `NodeNeed` |
+| `ort-file` | The type of a weight in an ORT file |
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from functools import lru_cache
 from typing import Any
 
 from parsers.runtimes import Refusal
+from parsers.runtimes.facts import failures
 from parsers.runtimes.ort import nodes, table
 
 
@@ -49,6 +51,10 @@ class _Profile:
                 return _ir_refusals(version)
             case ("import", domain, opset, used):
                 return _import_refusals(domain, opset, used)
+            case ("ort-file", type_):
+                fix = "Ship the ONNX file instead, or quantise the model to int8."
+                refusal = Refusal(f"A weight of {type_} in an ORT file", fix)
+                return failures(table.TABLE, f"ort-file {type_}", refusal)
             case ("node", *fields):
                 node = nodes.NodeNeed(*fields)
                 return (*_import_refusals(node.domain, node.opset, True), *nodes.refusals(node))

@@ -17,6 +17,8 @@ Types = Sequence[str | None]
 """Of a node's inputs or outputs: empty text for a slot that is left out, and None for an unknown type."""
 
 UNBOUNDED = 2**31 - 1
+TYPE, OPSET = ".type", ".opset"
+"""Beside attributes, a trial's settings can name the type of the node's first input, and its opset."""
 
 
 class Parameter(NamedTuple):
@@ -74,7 +76,7 @@ class Kernel(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """What a release did with some attribute values. Of the trials that fit a node, the fullest counts."""
+    """What a release did with some settings. Of the trials that fit a node, the fullest counts."""
 
     settings: Mapping[str, Any]
     outcome: str
@@ -213,4 +215,4 @@ def schemas(domain: str, op: str, opset: int) -> list[Schema]:
 @lru_cache(maxsize=1024)
 def tried_attributes(domain: str, op: str) -> frozenset[str]:
     trials = (_trial(fact) for fact, _ in _facts(domain, op) if fact.startswith("trial "))
-    return frozenset(name for trial in trials for name in trial.settings)
+    return frozenset(name for trial in trials for name in trial.settings) - {TYPE, OPSET}

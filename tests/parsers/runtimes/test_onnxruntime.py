@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -45,6 +46,11 @@ def with_bare_node(source):
     return source
 
 
+def with_attribute(source, name, value):
+    source.graph.node[0].attribute.append(helper.make_attribute(name, value))
+    return source
+
+
 def nbits(bits, extra=""):
     settings = f"K = 32, N = 16, block_size = 32, bits = {bits} {extra}"
     node = f"y = com.microsoft.MatMulNBits <{settings}> (x, w, s)"
@@ -65,6 +71,9 @@ LOOP = f"""(bool[2] x, int64 n) => (y) <float[1] start = {{0}}> {{
     }}>
 }}"""
 INT4 = "() => (y) <int4[2] w = {33}, float s = {1}> { a = %s y = DequantizeLinear (a, s) }"
+
+IMAGE = "(float[1, 16, 2, 2] x, float[16, 16, 1, 1] w) => (y)"
+BLOCKS = "(int8[1, 32] x, float[1, 2] s) => (y) { y = DequantizeLinear <block_size = 16> (x, s) }"
 
 CASES = {
     "IR version": (unary("y = Relu (x)", ir=10), "1.16-1.17", "IR version 10"),
@@ -94,6 +103,25 @@ CASES = {
         model("(float[1, 5, 2] x) => (y) { y = DFT <inverse = 1, onesided = 1> (x) }"),
         "1.16-1.24",
         "DFT with inverse=1 and onesided=1",
+    ),
+    "blocks of scales": (model(BLOCKS, 21), "1.16-1.18", "DequantizeLinear with block_size=16"),
+    "fused activation": (
+        model(IMAGE + '{ y = com.microsoft.FusedConv <activation = "HardSwish"> (x, w) }'),
+        "1.16-1.29",
+        "FusedConv with activation=HardSwish",
+    ),
+    "older fused activation": (
+        model(IMAGE + '{ y = com.microsoft.FusedConv <activation = "Relu"> (x, w) }'),
+        None,
+        None,
+    ),
+    "stale body": (unary("y = Softmax (x)", "float16", opset=18), "1.16-1.16", "float16 in opset 18"),
+    "body before it was stale": (unary("y = Softmax (x)", "float16"), None, None),
+    "stale body that is not needed": (unary("y = Softmax (x)", opset=18), None, None),
+    "attribute named like a trial's condition": (
+        with_attribute(unary("y = LayerNormalization (x, x)", opset=18), ".type", "float16"),
+        None,
+        None,
     ),
     "legal setting": (
         model(
@@ -290,6 +318,11 @@ def test_generated_nodes_are_refused_as_the_installed_release_refuses_them(tmp_p
         ("unused import", "1.17", "ai.onnx.ml opset 5 needs onnxruntime 1.18", "remove it from opset_import"),
         ("opset without kernels", "1.32", "Add in opset 6 is not supported", "with opset 7"),
         ("empty trailing input", "1.17", "5 inputs needs onnxruntime 1.18", "Remove the empty inputs"),
+        ("Identity", "1.18", "DequantizeLinear on int4", "has int8 in place of int4"),
+        ("blocks of scales", "1.18", "loads the model, and then fails", "quantise it with that release's"),
+        ("fused activation", "1.29", "needs onnxruntime 1.30", "optimise or quantise it with that release's"),
+        ("stale body", "1.16", "Softmax on float16 in opset 18 needs", "float32 in place of float16"),
+        ("function body without kernels", "1.32", "HardSwish on float64", "float32 in place of float64"),
         ("value that came", "1.23", "bits=2 needs onnxruntime 1.24", "with bits=4, or bits=8"),
         (
             "value that fails when run",
@@ -334,6 +367,32 @@ def test_a_node_that_no_release_runs_is_a_warning_without_a_target(tmp_path, cas
 def test_a_broken_model_gets_no_second_error_from_a_target(tmp_path, source):
     (error,) = judged(source, tmp_path, "1.32")
     assert error["rule"] != "target.unsupported"
+
+
+def test_a_kernel_that_is_registered_and_cannot_run_is_an_error(tmp_path):
+    source = model("(double[1, 1, 1] x, double[1, 4, 1] w) => (y) { y = LSTM <hidden_size = 1> (x, w, w) }")
+    (error,) = judged(source, tmp_path, onnxruntime.__version__)
+    assert "LSTM on float64" in error["message"]
+    assert "loads the model, and then fails" in error["message"]
+    with pytest.raises(Exception, match="does not support double"):
+        session(tmp_path / "model.onnx").run(None, {"x": np.ones((1, 1, 1)), "w": np.ones((1, 4, 1))})
+
+
+def test_later_releases_refuse_an_ort_file_with_int4_weights(tmp_path):
+    source = model("(float s) => (y) <int4[2] w = {33}> { y = DequantizeLinear (w, s) }", 21)
+    analysis = analysis_of(lambda: converted(source), tmp_path)
+    assert analysis["runs_on"][0]["text"].startswith("onnxruntime 1.19 to 1.27;")
+    assert "weight of int4 in an ORT file rules out 1.28 to" in analysis["runs_on"][0]["text"]
+    assert not loads(tmp_path / "model.ort")
+
+
+def test_the_needs_of_a_small_file_stay_small(tmp_path):
+    """Each node spells one deep type a hundred times."""
+    nodes = (f"v{n} = com.microsoft.Unheard{n} ({', '.join('x' * 100)})" for n in range(150))
+    source = model(f"({'seq(' * 30}float[1]{')' * 30} x) => (v0) {{ {' '.join(nodes)} }}")
+    analysis = analysis_of(source, tmp_path)
+    assert len(json.dumps(analysis["needs"])) < 1_200_000
+    assert analysis["runs_on"][0]["oldest"] is None
 
 
 def test_given_input_shapes_do_not_change_the_needs(tmp_path):
