@@ -104,7 +104,11 @@ def _types() -> Iterator[Trial]:
     for op, count in (("LayerNormalization", 2), ("LogSoftmax", 1), ("Softmax", 1)):
         yield _trial("", op, 18, [_ones(2)] * count, {})
         for opset in (18, 19):
-            yield _trial("", op, opset, [_ones(2, dtype="float16")] * count, {OPSET: opset, TYPE: "float16"})
+            operands, settings = [_ones(2, dtype="float16")] * count, {OPSET: opset, TYPE: "float16"}
+            yield _trial("", op, opset, operands, settings)
+            # With these the node has no body, and gets casts.
+            for stash in (0, TensorProto.FLOAT16, TensorProto.DOUBLE) if op == "LayerNormalization" else ():
+                yield _trial("", op, opset, operands, settings | {"stash_type": stash})
 
 
 def of_settings() -> Iterator[Trial]:

@@ -116,6 +116,11 @@ CASES = {
         None,
     ),
     "stale body": (unary("y = Softmax (x)", "float16", opset=18), "1.16-1.16", "float16 in opset 18"),
+    "stale body that cannot be built": (
+        unary("y = LayerNormalization <stash_type = 0> (x, x)", "float16", opset=18),
+        None,
+        None,
+    ),
     "body before it was stale": (unary("y = Softmax (x)", "float16"), None, None),
     "stale body that is not needed": (unary("y = Softmax (x)", opset=18), None, None),
     "attribute named like a trial's condition": (
