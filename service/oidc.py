@@ -3,9 +3,11 @@
 import hashlib
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any
+from contextvars import copy_context
+from typing import Any, TypeVar
 
 import requests
 import structlog
@@ -21,6 +23,8 @@ from store.access.people import Identity
 from store.access.sso_settings import SsoSettings, is_secure_url
 
 TIMEOUT_SECONDS = 10
+DEADLINE_SECONDS = 20
+"""For all that one request asks of the provider. The timeout starts afresh with each byte."""
 MAX_AT_ONCE = 16
 """A provider that hangs may hold this many of the server's threads."""
 _DISCOVERY_SECONDS = 300
@@ -28,6 +32,8 @@ _CLOCK_SKEW_SECONDS = 120
 _MAX_NAME_LENGTH = 120
 # Never `none`, nor a shared secret, whatever the provider lists.
 _ALGORITHMS = [*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA"]
+
+Result = TypeVar("Result")
 
 log = structlog.get_logger()
 
@@ -71,6 +77,37 @@ class Provider:
         self._discovered: tuple[float, _Metadata] | None = None
 
     def authorization_url(self, secret: str) -> str:
+        return self._in_time(lambda: self._authorization_url(secret))
+
+    def identify(self, secret: str, reply: Mapping[str, str]) -> Identity:
+        """`reply` is the query with which the provider sent the browser back. Its state has been checked."""
+        if "error" in reply or not reply.get("code"):
+            raise _refusal(reply.get("error", "it sent no code"), reply.get("error_description"))
+        return self._in_time(lambda: self._identify(secret, reply))
+
+    def _in_time(self, ask: Callable[[], Result]) -> Result:
+        """A request cannot be interrupted, so it runs in a thread, which keeps its slot until it ends."""
+        if not self._slots.acquire(blocking=False):
+            raise ProviderUnavailable("Too many logins are waiting for the identity provider. Try again.")
+        answer: Future[Result] = Future()
+
+        def run() -> None:
+            try:
+                answer.set_result(ask())
+            except Exception as error:
+                answer.set_exception(error)
+            finally:
+                self._slots.release()
+
+        # A daemon, unlike an executor's thread, does not hold up the end of the process.
+        thread = threading.Thread(target=copy_context().run, args=(run,), daemon=True)
+        thread.start()
+        thread.join(DEADLINE_SECONDS)
+        if not answer.done():
+            raise ProviderUnavailable(f"The identity provider took more than {DEADLINE_SECONDS} seconds.")
+        return answer.result()
+
+    def _authorization_url(self, secret: str) -> str:
         metadata = self._metadata()
         with self._client(metadata) as client:
             url, _ = client.create_authorization_url(
@@ -80,14 +117,11 @@ class Provider:
             )
         return str(url)
 
-    def identify(self, secret: str, reply: Mapping[str, str]) -> Identity:
-        """`reply` is the query with which the provider sent the browser back. Its state has been checked."""
-        if "error" in reply or not reply.get("code"):
-            raise _refusal(reply.get("error", "it sent no code"), reply.get("error_description"))
+    def _identify(self, secret: str, reply: Mapping[str, str]) -> Identity:
         metadata = self._metadata()
         if reply.get("iss", metadata.issuer) != metadata.issuer:
             raise LoginFailed("The reply is from another identity provider.")
-        with self._asking("token endpoint"), self._client(metadata) as client:
+        with _asking("token endpoint"), self._client(metadata) as client:
             tokens = client.fetch_token(
                 metadata.token_endpoint,
                 grant_type="authorization_code",
@@ -113,7 +147,7 @@ class Provider:
         if not isinstance(tokens.get("id_token"), str):
             raise LoginFailed("The identity provider sent no ID token.")
         # Fetched for each login, so a new key works at once and a withdrawn one stops at once.
-        with self._asking("key set"):
+        with _asking("key set"):
             keys = KeySet.import_key_set(_get_json(metadata.jwks_uri))
         client_id = self._settings.oidc_client_id
         expected = {"iss": metadata.issuer, "aud": client_id, "nonce": nonce}
@@ -133,7 +167,7 @@ class Provider:
         return dict(claims)
 
     def _userinfo(self, url: str, tokens: Mapping[str, Any], subject: str) -> dict[str, Any]:
-        with self._asking("userinfo endpoint"):
+        with _asking("userinfo endpoint"):
             claims: dict[str, Any] = _get_json(url, Authorization=f"Bearer {tokens['access_token']}")
         if claims.get("sub") != subject:
             raise LoginFailed("The identity provider's userinfo is about another person than its ID token.")
@@ -163,7 +197,7 @@ class Provider:
         if self._discovered and time.monotonic() < self._discovered[0]:
             return self._discovered[1]
         issuer = self._settings.oidc_issuer
-        with self._asking("discovery document"):
+        with _asking("discovery document"):
             metadata = _Metadata.model_validate(_get_json(f"{issuer}/.well-known/openid-configuration"))
         if metadata.issuer.rstrip("/") != issuer:
             raise ProviderUnavailable(
@@ -173,19 +207,16 @@ class Provider:
         self._discovered = time.monotonic() + _DISCOVERY_SECONDS, metadata
         return metadata
 
-    @contextmanager
-    def _asking(self, what: str) -> Iterator[None]:
-        if not self._slots.acquire(blocking=False):
-            raise ProviderUnavailable("Too many logins are waiting for the identity provider. Try again.")
-        try:
-            yield
-        except OAuthError as error:
-            raise _refusal(error.error, error.description) from None
-        except (requests.RequestException, JoseError, ValueError, KeyError, TypeError) as error:
-            log.error("The identity provider failed", asked=what, error=str(error))
-            raise ProviderUnavailable(f"The identity provider's {what} {_failure(error)}.") from None
-        finally:
-            self._slots.release()
+
+@contextmanager
+def _asking(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OAuthError as error:
+        raise _refusal(error.error, error.description) from None
+    except (requests.RequestException, JoseError, ValueError, KeyError, TypeError) as error:
+        log.error("The identity provider failed", asked=what, error=str(error))
+        raise ProviderUnavailable(f"The identity provider's {what} {_failure(error)}.") from None
 
 
 def _get_json(url: str, **headers: str) -> Any:
