@@ -72,15 +72,15 @@ def tokens() -> str:
 @blueprint.get("/groups")
 @requires("admin")
 def groups() -> str:
-    settings = context().settings
+    settings, q = context().settings, request.args.get("q", "").strip()
     with reading() as session:
         team = visibility.require_team_admin(session)
-        people = None if team else list_people(session, _window())
+        people = None if team else list_people(session, _window(), q)
     if not settings.oidc_issuer:
         raise NotFound("Single sign-on is not set up.")
     mapped = ((group, grant) for group, grants in sorted(settings.oidc_groups.items()) for grant in grants)
     shown = [(group, grant) for group, grant in mapped if within(grant.models, team)]
-    return render_template("settings/groups.html", settings=settings, grants=shown, people=people)
+    return render_template("settings/groups.html", settings=settings, grants=shown, people=people, q=q)
 
 
 @blueprint.get("/changes")

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
-from sqlalchemy import select, update
+from sqlalchemy import delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
+from store.access.changes import record_change
 from store.access.grants import Grant, models_with, team_models
 from store.access.sso_settings import SsoSettings
 from store.access.tokens import hash_secret
@@ -14,7 +16,8 @@ from store.database import visibility
 from store.database.columns import now
 from store.database.connection import insert
 from store.database.paging import Page, Window, fetch_page
-from store.database.tables import Person, Scope, Token
+from store.database.tables import Login, Person, Scope, Token
+from store.errors import NotFound
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +28,14 @@ class Identity:
     subject: str
     name: str
     groups: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class ListedPerson(Identity):
+    id: int
+    logged_in_at: datetime
+    logins: int
+    """Those that have not ended."""
 
 
 def note_login(session: Session, identity: Identity) -> int:
@@ -73,9 +84,40 @@ def acting_as(person: Token, grants: Sequence[Grant], scope: Scope) -> Token:
     )
 
 
-def list_people(session: Session, window: Window) -> Page[Person]:
+def list_people(session: Session, window: Window, q: str | None = None) -> Page[ListedPerson]:
     visibility.require_all_models(session)
-    return fetch_page(session, select(Person), Person.id, window)
+    query = select(Person)
+    if q:
+        texts = (Token.name, Person.subject)
+        query = query.join(Person.token).where(or_(*(text.icontains(q, autoescape=True) for text in texts)))
+    page = fetch_page(session, query, Person.id, window)
+    current = (Login.token_id.in_([one.id for one in page.items]), Login.expires_at > now())
+    counts = select(Login.token_id, func.count()).where(*current).group_by(Login.token_id)
+    logins = dict(session.execute(counts).all())
+    listed = [
+        ListedPerson(
+            one.issuer,
+            one.subject,
+            one.token.name,
+            one.groups,
+            one.id,
+            one.logged_in_at,
+            logins.get(one.id, 0),
+        )
+        for one in page.items
+    ]
+    return Page(listed, page.next)
+
+
+def end_logins(session: Session, person_id: int) -> None:
+    """Not for a team's administrator, since the person may be in other teams too."""
+    visibility.require_all_models(session)
+    person = session.get(Person, person_id)
+    if person is None:
+        raise NotFound(f"There is no person {person_id}.")
+    current = delete(Login).where(Login.token_id == person_id, Login.expires_at > now())
+    if ended := session.scalars(current.returning(Login.token_id)).all():
+        record_change(session, "person.logged_out", person.token.name, id=person_id, logins=len(ended))
 
 
 def _key(identity: Identity) -> str:

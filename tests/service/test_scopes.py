@@ -18,7 +18,7 @@ SCOPES = ["read", "upload", "admin"]
 # The first line that matches gives the scope. It is written apart from the views, so as to check them.
 NEEDED = [
     (r"GET /(healthz|readyz|metrics|openapi\.json|static/.*|docs(/.*)?)|\w+ /login(/.*)?", "public"),
-    (r"\w+ (/api/v1)?/(tokens|webhooks|deliveries|changes|settings)(/.*)?", "admin"),
+    (r"\w+ (/api/v1)?/(tokens|webhooks|deliveries|changes|people|settings)(/.*)?", "admin"),
     (r"\w+ /api/v1/blobs/.*|GET /name-note", "upload"),
     (r"(GET|HEAD) .*|POST /logout", "read"),
     (r"POST (/api/v1)?/audits(/<int:audit_id>/rerun)?", "upload"),
@@ -26,7 +26,7 @@ NEEDED = [
 ]
 # Of a caller who is limited to some models, these need more than the scope.
 FOR_TEAM_ADMINS = r"\w+ (/api/v1|/settings)/(tokens|webhooks|groups)(/.*)?"
-FOR_ALL_MODELS = r"(PUT|DELETE) /api/v1/policies/.*"
+FOR_ALL_MODELS = r"(PUT|DELETE) /api/v1/policies/.*|\w+ /api/v1/people(/.*)?"
 
 TEAM, OTHER = unique("team"), unique("other")
 GROUPS = {scope: {"scope": scope} for scope in SCOPES} | {
@@ -220,9 +220,12 @@ def test_a_team_administrator_who_may_read_all_models_keeps_both_rights(
 ):
     own, other = belongings(TEAM), belongings(OTHER)
     person, reader, admin = member_of("lead", "read"), member_of("read"), member_of("admin")
+    # The newest person, who is not used below.
+    member_of("read")
+    own.values["person_id"] = service.get("/people", limit=1)["items"][0]["id"]
     for method, rule in guarded(routes):
         route = f"{method} {rule}"
-        if method == "GET":
+        if method == "GET" and not re.fullmatch(FOR_ALL_MODELS, route):
             target, peer = (other, reader) if scope_of(route) == "read" else (own, admin)
             status = target.send(person, method, rule).status_code
             assert status == 200 or status == target.send(peer, method, rule).status_code < 500, route
@@ -253,7 +256,9 @@ def test_no_right_on_one_team_combines_with_the_models_of_another(service, route
         if (scope_of(route) in scopes and not is_reserved) or "/blobs/" in rule:
             continue
         reply = other.send(client, method, rule)
-        if route == "POST /api/v1/reaudits" and reply.is_success:
+        if re.fullmatch(FOR_ALL_MODELS, route):
+            assert reply.status_code == 403, (route, scopes)
+        elif route == "POST /api/v1/reaudits" and reply.is_success:
             assert client.get(f"{reply.headers['Location']}/results").json()["items"] == []
         elif method != "GET" or re.search(r"_id>|/models/<", rule):
             assert reply.status_code in (403, 404), (route, scopes, reply.text)

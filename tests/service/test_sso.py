@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 from datetime import timedelta
 from html import unescape
 
@@ -266,6 +267,31 @@ def test_logins_that_wait_for_the_provider_hold_only_so_many_threads(other_web, 
 
 
 @once
+@pytest.mark.parametrize("path", [DISCOVERY, KEYS])
+def test_a_provider_that_never_finishes_its_reply_ends_the_login_in_time(
+    other_web, provider, monkeypatch, path
+):
+    answered = threading.Event()
+
+    def drip(document):
+        for _ in range(600):
+            yield " "
+            if answered.wait(0.05):
+                break
+        yield json.dumps(document)
+
+    with other_web() as web, monkeypatch.context() as patch:
+        browser = web.browser()
+        subject = provider.person(groups=["staff"])
+        address = "/login/sso" if path == DISCOVERY else callback_for(browser, provider, subject)
+        provider.edits[path] = lambda document: Response(drip(document), mimetype="application/json")
+        patch.setattr(oidc, "DEADLINE_SECONDS", 0.3)
+        reply = browser.get(address)
+        answered.set()
+        assert_refused(browser, reply, "took more than 0.3 seconds", 503)
+
+
+@once
 def test_an_issuer_may_end_in_a_slash(other_web, provider):
     issuer = f"{provider.url}/"
     with other_web(oidc_issuer=issuer) as web:
@@ -405,6 +431,27 @@ def test_a_persons_login_is_no_api_token(service, web, provider, database):
         assert reply.status_code == 401
     assert browser.post("/logout").status_code == 303
     assert not is_logged_in(browser)
+
+
+def test_an_administrator_of_all_models_finds_a_person_and_ends_their_logins(service, web, provider):
+    name = unique("Ada")
+    subject = provider.person(groups=["leads"], name=name)
+    laptop, phone = (web.log_in(provider, subject) for _ in range(2))
+    colleague = web.log_in(provider, provider.person(groups=["leads"]))
+    (person,) = service.get("/people", q=name.upper())["items"]
+    assert service.get("/people", q=subject)["items"] == [person]
+    assert (person["name"], person["groups"], person["logins"]) == (name, ["leads"], 2)
+    route = f"/people/{person['id']}/logins"
+    assert colleague.delete(f"/api/v1{route}").status_code == 403
+    assert is_logged_in(laptop)
+
+    assert [service.api.delete(route).status_code for _ in range(2)] == [204, 204]
+    assert list(map(is_logged_in, (laptop, phone, colleague))) == [False, False, True]
+    assert service.get("/people", q=subject)["items"][0]["logins"] == 0
+    (change,) = service.get("/changes", q=name)["items"]
+    assert (change["action"], change["detail"]) == ("person.logged_out", {"id": person["id"], "logins": 2})
+    assert service.api.delete(f"/people/{service.new_token('read')['id']}/logins").status_code == 404
+    assert is_logged_in(web.log_in(provider, subject))
 
 
 def test_what_a_person_makes_for_a_team_lasts_a_year_and_reaches_no_further(service, web, provider):

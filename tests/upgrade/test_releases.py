@@ -85,6 +85,7 @@ def _pages(service, stored):
     yield from ("/api/v1/targets", "/api/v1/targets/models?target=ios@17")
     yield from ("/reference", "/reference/swagger-ui.css", "/static/icon.svg")
     yield from (f"/settings{page}" for page in ("", "/tokens", "/changes", "/webhooks", "/signing-key"))
+    yield "/api/v1/people"
     yield f"/settings/webhooks/{stored.webhook['id']}"
     for name in sorted({audit["model"] for audit in stored.audits}):
         yield from (f"/models/{name}", f"/models/{name}/policy", f"/models/{name}/aliases")

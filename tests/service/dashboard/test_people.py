@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.servers import Service
 from tests.service.dashboard.browsing import PATIENCE, press, violations
-from tests.service.provider import Provider
+from tests.service.provider import Provider, callback_for
 from tests.service.uploads import sound
 
 GROUPS = {
@@ -109,6 +109,25 @@ def test_a_team_administrator_is_offered_just_what_the_team_may_do(page, site, p
     assert (token["name"], token["models"], token["created_by"]) == ("vision-ci", ["vision-*"], "Ada King")
     press(page, "Done")
     expect(page.get_by_role("rowheader")).to_contain_text(["vision-ci"])
+
+
+@pytest.mark.slow
+def test_an_administrator_finds_a_person_and_ends_their_logins(page, site, provider):
+    with site.client(prefix="") as leaver:
+        subject = provider.person(groups=["staff"], name="Edsger Dijkstra")
+        leaver.get(callback_for(leaver, provider, subject))
+        page.goto("login?next=/settings/groups")
+        page.get_by_label("token").fill(site.settings["admin_token"])
+        press(page, "Log in")
+        page.get_by_label("Search people").fill("dijkstra")
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/groups?q=dijkstra")
+        assert violations(page) == []
+        assert leaver.get("/api/v1/models").status_code == 200
+        page.on("dialog", lambda dialog: dialog.accept())
+        press(page, "End logins")
+        expect(page.get_by_role("button", name="End logins")).to_have_count(0)
+        assert leaver.get("/api/v1/models").status_code == 401
 
 
 @pytest.mark.slow
