@@ -132,7 +132,10 @@ class Provider:
         claims = self._verified_claims(metadata, tokens, derive(secret, "nonce"))
         claim = self._settings.oidc_groups_claim
         groups = _groups_in(claims, claim)
-        if groups is None and (claims.get("hasgroups") or claim in claims.get("_claim_names", ())):
+        elsewhere = claims.get("_claim_names")
+        if groups is None and (
+            claims.get("hasgroups") or (isinstance(elsewhere, dict) and claim in elsewhere)
+        ):
             raise LoginFailed(
                 "You are in too many groups for the identity provider to list them. "
                 "An administrator can have it send only the groups of this application."

@@ -1,7 +1,7 @@
 """Aliases: names such as `production` that point to a passing audit, and the history of their moves."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -46,12 +46,6 @@ def aliases_of_models(session: Session, model_ids: Collection[int]) -> dict[int,
 
 def aliases_of(session: Session, model: Model) -> list[Alias]:
     return aliases_of_models(session, [model.id])[model.id]
-
-
-def aliased_audits(session: Session, model_ids: Collection[int]) -> Sequence[Audit]:
-    """The audits that the models' aliases point to, each once."""
-    pointed_to = select(Alias.audit_id).where(Alias.model_id.in_(model_ids))
-    return session.scalars(select(Audit).where(Audit.id.in_(pointed_to)).order_by(Audit.id)).all()
 
 
 def first_promotion(session: Session, audit_id: int) -> AliasMove | None:

@@ -105,7 +105,7 @@ def _require_room(session: Session, token_id: int | None) -> None:
     unfinished = session.scalars(select(Reaudit.id).filter_by(token_id=token_id).where(waiting)).all()
     if len(unfinished) >= MAX_UNFINISHED:
         raise Conflict(
-            f"This token has {len(unfinished)} reaudits that have not ended. "
+            f"You have {len(unfinished)} reaudits that have not ended. "
             f"Wait for one, or cancel one, such as reaudit {min(unfinished)}."
         )
 

@@ -22,7 +22,7 @@ from service import oidc
 from service.auth import LOGIN_KEY
 from service.server import serve
 from store.database.columns import now
-from store.database.tables import Login, Person, Token
+from store.database.tables import Login, Person, Reaudit, ReauditItem, Token
 from store.errors import SetupError
 from store.settings import Settings, load_settings
 from tests.servers import unique
@@ -341,6 +341,8 @@ def test_groups_come_from_userinfo_if_the_id_token_has_none(web, provider):
     provider.reissue(without("groups"))
     assert is_logged_in(attempt(web, provider, groups=["staff"], name="Ada")[0])
     assert_refused(*attempt(web, provider, _claim_names={"groups": "src1"}), "too many groups")
+    provider.reissue(lambda claims: without("groups")(claims) | {"_claim_names": None})
+    assert is_logged_in(attempt(web, provider, groups=["staff"])[0])
 
 
 @pytest.mark.parametrize(
@@ -467,6 +469,25 @@ def test_what_a_person_makes_for_a_team_lasts_a_year_and_reaches_no_further(serv
     assert (token["created_by"], token["expires_at"][:7]) == ("Ada", f"{now() + timedelta(days=365):%Y-%m}")
     browser.post("/logout")
     assert service.client(token["token"]).get("/models").status_code == 200
+
+
+@once
+def test_a_reaudits_page_offers_to_cancel_it_only_to_those_who_may(service, web, provider, database):
+    audit = service.audit(sound(), model=unique(TEAM))
+    lead, owner = (
+        web.log_in(provider, provider.person(groups=[name, "staff"])) for name in ("leads", "owners")
+    )
+    for limited_to, allowed in ((None, [False, True]), (json.dumps([f"{TEAM}-*"]), [True, True])):
+        with database.write() as session:
+            reaudit = Reaudit(models=["*"], dry_run=True, limited_to=limited_to, created_by="Ada")
+            session.add(reaudit)
+            session.flush()
+            # With no due time, no worker takes it.
+            job = {"status": "queued", "outcome": "waiting", "refs": []}
+            session.add(ReauditItem(reaudit_id=reaudit.id, audit_id=audit["id"], **job))
+        route = f"/reaudits/{reaudit.id}"
+        assert [f"{route}/cancel" in one.get(route).text for one in (lead, owner)] == allowed
+        assert [one.post(f"/api/v1{route}/cancel").is_success for one in (lead, owner)] == allowed
 
 
 @once
