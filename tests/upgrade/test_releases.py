@@ -216,13 +216,11 @@ def test_the_released_client_uploads_and_the_stored_webhook_hears_of_it(upgraded
     assert (failed.returncode, json.loads(failed.stdout)["verdict"]) == (1, "fail")
 
     def alerts():
-        events = (received.verified(stored.webhook["secret"]) for received in stored.receiver.received)
-        return [event for event in events if event["type"] == "weights.invalid_size"]
+        return [sent for sent in stored.receiver.received if sent.event["type"] == "weights.invalid_size"]
 
-    alert = eventually(
-        lambda: next((event for event in alerts() if event["data"]["version"] == "truncated"), None)
-    )
-    assert alert["data"].keys() >= alerts()[0]["data"].keys()
+    alert = eventually(lambda: next((s for s in alerts() if s.event["data"]["version"] == "truncated"), None))
+    # The release's own alert is not verified, since a signature is good for only five minutes.
+    assert alert.verified(stored.webhook["secret"])["data"].keys() >= alerts()[0].event["data"].keys()
 
 
 def test_stored_records_can_be_changed_and_removed(upgraded):

@@ -82,6 +82,11 @@ def test_no_prefilled_request_loses_a_setting_or_is_refused_for_an_optional_fiel
         (tmp_path / "blob").write_bytes(sound()["net.bin"])
         required = {
             "name": name,
+            "pattern": f"{name}*",
+            "alias": "production",
+            "ref": "latest",
+            "reaudit_id": site.api.post("/reaudits", json={"models": [name], "dry_run": True}).json()["id"],
+            "person_id": 1,
             "audit_id": audit,
             "path": "net.bin",
             "sha256": hashlib.sha256(sound()["net.bin"]).hexdigest(),
@@ -110,6 +115,9 @@ def test_no_prefilled_request_loses_a_setting_or_is_refused_for_an_optional_fiel
                 body = json.loads(block.locator("textarea").input_value())
                 assert ".invalid/" in body["url"]
                 block.locator("textarea").fill(json.dumps(body | {"url": receiver.url}))
+            if (method, path) == ("put", "/api/v1/models/{name}/aliases/{alias}"):
+                assert json.loads(block.locator("textarea").input_value()).keys() == {"audit_id"}
+                block.locator("textarea").fill(json.dumps({"audit_id": audit}))
             reply = execute(reference, block)
             assert "null" not in reply.url
             expect(block.locator("pre.curl")).to_contain_text("Bearer" if "security" in operation else "curl")
@@ -135,4 +143,5 @@ def test_no_prefilled_request_loses_a_setting_or_is_refused_for_an_optional_fiel
     assert refused == {
         "post /api/v1/models/{name}/waivers": ["rule"],
         "put /api/v1/models/{name}/policy": ["policy"],
+        "put /api/v1/policies/{pattern}": ["policy"],
     }
