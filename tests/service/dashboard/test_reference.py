@@ -79,6 +79,8 @@ def test_no_prefilled_request_loses_a_setting_or_is_refused_for_an_optional_fiel
         site.api.patch(f"/models/{name}", json={"pinned_audit_id": audit - 1, "default_branch": "trunk"})
         site.api.put(f"/models/{name}/policy", content='fail_on = "warning"\n').raise_for_status()
         waiver = site.api.post(f"/models/{name}/waivers", json={"rule": "weights.inf", "reason": "a mask"})
+        site.api.put(f"/policies/{name}*", content="max_bytes = 1_000_000").raise_for_status()
+        site.api.put(f"/models/{name}/aliases/production", json={"audit_id": audit - 1}).raise_for_status()
         (tmp_path / "blob").write_bytes(sound()["net.bin"])
         required = {
             "name": name,
@@ -86,7 +88,7 @@ def test_no_prefilled_request_loses_a_setting_or_is_refused_for_an_optional_fiel
             "alias": "production",
             "ref": "latest",
             "reaudit_id": site.api.post("/reaudits", json={"models": [name], "dry_run": True}).json()["id"],
-            "person_id": 1,
+            "target": "ncnn@20230816",
             "audit_id": audit,
             "path": "net.bin",
             "sha256": hashlib.sha256(sound()["net.bin"]).hexdigest(),
@@ -107,7 +109,8 @@ def test_no_prefilled_request_loses_a_setting_or_is_refused_for_an_optional_fiel
             block = try_out(reference, method, path)
             for parameter in operation["parameters"]:
                 if parameter.get("required"):
-                    value = tensor if parameter["in"] == "query" else required[parameter["name"]]
+                    is_tensor = (parameter["in"], parameter["name"]) == ("query", "name")
+                    value = tensor if is_tensor else required[parameter["name"]]
                     fill(block, parameter["name"], value)
             if (method, path) == ("put", "/api/v1/blobs/{sha256}"):
                 block.locator('[type="file"]').set_input_files(tmp_path / "blob")
@@ -128,6 +131,8 @@ def test_no_prefilled_request_loses_a_setting_or_is_refused_for_an_optional_fiel
 
         paths = site.client(prefix="").get("/openapi.json").json()["paths"]
         operations = [(method, path, one) for path, all_ in paths.items() for method, one in all_.items()]
+        # People exist only with single sign-on.
+        operations = [entry for entry in operations if "{person_id}" not in entry[1]]
         if not os.environ.get("WEIGHBRIDGE_TEST_ALL_OPERATIONS"):
             operations = [entry for entry in operations if "requestBody" in entry[2]]
         before, refused = settings(), {}
