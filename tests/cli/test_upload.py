@@ -250,6 +250,7 @@ def test_an_unchanged_model_is_not_sent_or_analysed_again(server, model, upload,
     assert [audit["analysis_reused"] for audit in history(server, model)] == [True, False]
 
 
+@pytest.mark.slow
 def test_a_reply_lost_in_a_restart_gives_exactly_one_audit(server, model, upload):
     killed = Event()
 
@@ -266,6 +267,7 @@ def test_a_reply_lost_in_a_restart_gives_exactly_one_audit(server, model, upload
     assert [audit["version"] for audit in history(server, model)] == ["1"]
 
 
+@pytest.mark.slow
 def test_with_no_worker_no_wait_exits_0_and_a_timeout_2(tmp_path):
     write_files(tmp_path / "cut", cut())
     # With a broker set the web process audits nothing, and no worker is started.

@@ -10,6 +10,7 @@ from tests.servers import Receiver, Service
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+@pytest.mark.slow
 def test_the_printed_link_and_command_work_on_every_start(tmp_path):
     folder = tmp_path / "odd, name"
     for package in ("cli", "workers"):

@@ -112,6 +112,7 @@ def test_an_endpoint_that_is_gone_is_disabled(service):
     assert change["detail"]["reason"] == "The endpoint answered 410 Gone."
 
 
+@pytest.mark.slow
 def test_a_slow_or_dead_endpoint_holds_up_neither_audits_nor_other_endpoints(service):
     model, count = unique(), 20
     with Receiver() as slow, Receiver() as quick, socket.socket() as dead:
@@ -237,6 +238,7 @@ def test_changes_tell_apart_two_webhooks_of_one_host_without_their_paths(service
     assert "private" not in log.text
 
 
+@pytest.mark.slow
 def test_a_retry_after_a_restart_has_the_same_id_and_a_good_signature(new_service, tmp_path):
     with Receiver((500, {"Retry-After": "3600"})) as receiver, new_service(tmp_path) as service:
         webhook = service.add_webhook(receiver, ["weights.invalid_size"])

@@ -1,6 +1,8 @@
 import ssl
 import subprocess
 
+import pytest
+
 from tests.servers import Receiver, Service
 
 
@@ -21,6 +23,7 @@ def listener(folder, name, address):
     return receiver, certificate.read_text()
 
 
+@pytest.mark.slow
 def test_https_delivers_only_to_a_trusted_certificate_for_the_host(tmp_path):
     trusted, first = listener(tmp_path, "trusted", "127.0.0.1")
     misnamed, second = listener(tmp_path, "misnamed", "127.0.0.2")
