@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from audit.holes.runs import Zeros
 from audit.report import FileEntry
-from audit.statistics import Figures, Scanner
+from audit.statistics.figures import Figures
+from audit.statistics.scanner import Scanner
 from parsers.model import Checksum, Model, Tensor
 from parsers.problems import Problem, RuleId, first_few
 from parsers.reading import Reader

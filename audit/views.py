@@ -23,7 +23,7 @@ from audit.report import (
     WeightLink,
 )
 from audit.shapes import Shapes
-from audit.statistics import Figures
+from audit.statistics.figures import Figures
 from parsers.limits import MAX_SIZE
 from parsers.model import UNKNOWN, Graph, Model, Node, Setting, Tensor, Trait, Type, Value
 from parsers.operators.dims import merge

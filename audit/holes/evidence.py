@@ -11,7 +11,7 @@ import numpy as np
 from audit.holes.rows import Rows
 from audit.holes.runs import PAGE, Piece, Run, data_bytes, is_counted_in_bytes
 from audit.learned import Learned
-from audit.statistics import Figures
+from audit.statistics.figures import Figures
 from parsers.model import Tensor
 from parsers.reading import Reader
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from audit.statistics import Figures
+from audit.statistics.figures import Figures
 from parsers.dtypes import DTYPES
 from parsers.model import Tensor
 from parsers.palettes import Palettised

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 
-from audit.statistics import Figures
+from audit.statistics.figures import Figures
 from parsers.model import Tensor
 from parsers.problems import Problem, RuleId
 

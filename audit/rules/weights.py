@@ -9,7 +9,7 @@ from audit.learned import Learned
 from audit.phrases import size_text
 from audit.rules import holes, scales, untrained
 from audit.scan import Scan
-from audit.statistics import LARGE, Figures
+from audit.statistics.figures import LARGE, Figures
 from parsers.dtypes import DTYPES
 from parsers.model import Model, Tensor
 from parsers.phrases import count_of, listed

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from audit.statistics import BINS, SAMPLE, Scanner
+from audit.statistics.figures import BINS, SAMPLE
+from audit.statistics.scanner import Scanner
 from parsers import reading
 from parsers.dtypes import DTYPES
 from parsers.model import Encoding, Tensor

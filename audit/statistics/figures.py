@@ -1,25 +1,21 @@
-"""Measures a tensor in one pass, block by block, with sums kept in float64."""
+"""A tensor's figures, and the running sums that give them, kept in float64."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import xxhash
 
 from audit.report import Histogram
-from parsers.dtypes import DTYPES
-from parsers.model import Tensor
-from parsers.reading import Array, Reader, decode, has_patterns, in_stored_order, is_readable, is_row_major
+from parsers.reading import Array
 
 BINS = 32
 SAMPLE = 16_384
 """A histogram of a larger tensor is drawn from about this many evenly spaced values."""
 LARGE = 256
 _FEWEST_FOR_USUAL = 16
-_CHUNK = 32_768
+CHUNK = 32_768
 """Values widened to float64 at a time, few enough to stay in cache."""
 
 
@@ -38,6 +34,14 @@ class Figures:
     """The largest magnitude but for the top 1% of those that are not zero. Only if some value is LARGE."""
 
 
+def sample_step(count: int) -> int:
+    """A step with no small factor does not keep landing on the same channel or kernel position."""
+    step = -(-count // SAMPLE)
+    while step > 1 and math.gcd(step, 2 * 3 * 5 * 7) > 1:
+        step += 1
+    return step
+
+
 def _usual(values: Array, counts: Array | None) -> float | None:
     kept = np.isfinite(values) & (values != 0)
     sizes = np.abs(values[kept].astype(np.float64))
@@ -54,7 +58,7 @@ def _unit(low: float, high: float) -> float:
     return 1.0 if 1e-100 < largest < 1e100 else math.ldexp(1.0, math.frexp(largest)[1] - 1)
 
 
-class _Sums:
+class Sums:
     """Running figures. The spread is kept as a deviation, not its square, which can overflow."""
 
     def __init__(self) -> None:
@@ -62,7 +66,7 @@ class _Sums:
         self.low, self.high = math.inf, -math.inf
         self.mean = self.std = 0.0
 
-    def _merge(self, count: int, mean: float, std: float) -> None:
+    def merge(self, count: int, mean: float, std: float) -> None:
         self.count += count
         new = count / self.count
         old = 1 - new
@@ -91,11 +95,11 @@ class _Sums:
             values, low, high = finite, float(finite.min()), float(finite.max())
         self.low, self.high = min(self.low, low), max(self.high, high)
         if low == high:
-            self._merge(values.size, low, 0.0)
+            self.merge(values.size, low, 0.0)
             return
         unit = _unit(low, high)
-        for start in range(0, values.size, _CHUNK):
-            count = min(_CHUNK, values.size - start)
+        for start in range(0, values.size, CHUNK):
+            count = min(CHUNK, values.size - start)
             chunk = wide[:count]
             chunk[:] = values[start : start + count]
             if unit != 1:
@@ -107,7 +111,7 @@ class _Sums:
                 chunk -= mean
                 rest = float(chunk.dot(ones[:count])) / count
                 mean, variance = mean + rest, float(chunk.dot(chunk)) / count - rest * rest
-            self._merge(count, mean * unit, math.sqrt(max(variance, 0.0)) * unit)
+            self.merge(count, mean * unit, math.sqrt(max(variance, 0.0)) * unit)
 
     def add_counted(self, values: Array, counts: Array) -> None:
         self.nan = int(counts[np.isnan(values)].sum())
@@ -138,64 +142,3 @@ class _Sums:
         mean, std = min(max(self.mean, low), high), min(self.std, max(-low, high))
         usual = _usual(values, counts) if max(-low, high) >= LARGE else None
         return Figures(low, high, mean, std, self.zeros, self.nan, self.inf, histogram, fingerprint, usual)
-
-
-class Scanner:
-    """Measures tensors one after another, reusing its buffers. `advance` hears of the bytes read."""
-
-    def __init__(self, reader: Reader, advance: Callable[[int], None] = lambda _: None) -> None:
-        self._reader = reader
-        self._advance = advance
-        self._wide = np.empty(_CHUNK)
-        self._ones = np.ones(_CHUNK)
-
-    def measure(self, described: Tensor) -> Figures:
-        encoding = described.encoding
-        digest = xxhash.xxh3_128(
-            described.dtype.encode(errors="replace") + (encoding.key if encoding else b"")
-        )
-        if not is_readable(described):
-            if described.dtype != "string" or described.data is None:
-                return Figures()
-            data = described.data
-            length = len(data) if isinstance(data, bytes) else sum(extent.length for extent in data)
-            for raw in self._reader.raw(described, length):
-                digest.update(raw.data)
-            return Figures(fingerprint=digest.hexdigest())
-        tensor = in_stored_order(described)
-        if tensor is not described and not is_row_major(described):
-            digest.update(repr(described.strides).encode())
-        with np.errstate(all="ignore"):
-            patterns = 2 ** DTYPES[tensor.dtype].bits if has_patterns(tensor) else 0
-            if patterns and tensor.count >= patterns // 4 and not (encoding and encoding.positional):
-                return self._by_patterns(tensor, patterns, digest)
-            return self._by_values(tensor, digest)
-
-    def _by_patterns(self, tensor: Tensor, patterns: int, digest: xxhash.xxh3_128) -> Figures:
-        """For narrow types, how often each bit pattern occurs gives every figure exactly."""
-        counts = np.zeros(patterns, np.int64)
-        for _, block in self._reader.stored(tensor):
-            digest.update(block.data)
-            counts += np.bincount(block, minlength=patterns)
-            self._advance(block.nbytes)
-        present = np.flatnonzero(counts)
-        values = decode(tensor, present, 0).astype(np.float64)
-        sums = _Sums()
-        sums.add_counted(values, counts[present].astype(np.float64))
-        return sums.figures(values, counts[present], False, digest.hexdigest())
-
-    def _by_values(self, tensor: Tensor, digest: xxhash.xxh3_128) -> Figures:
-        sums = _Sums()
-        # A step with no small factor does not keep landing on the same channel or kernel position.
-        step = -(-tensor.count // SAMPLE)
-        while step > 1 and math.gcd(step, 2 * 3 * 5 * 7) > 1:
-            step += 1
-        samples = []
-        for start, block in self._reader.stored(tensor):
-            digest.update(block.view(np.uint8).data)
-            values = decode(tensor, block, start)
-            sums.add(values, self._wide, self._ones)
-            samples.append(values[-start % step :: step].copy())
-            self._advance(block.nbytes)
-        sample = np.concatenate(samples) if samples else np.empty(0)
-        return sums.figures(sample, None, step > 1, digest.hexdigest())
