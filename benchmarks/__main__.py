@@ -7,29 +7,27 @@ import importlib
 import os
 import platform
 from collections.abc import Iterator
-from functools import partial
 
-from benchmarks import checking
 from benchmarks.measuring import Row
 
-
-def _serving(name: str) -> Iterator[Row]:
-    # Children inherit our peak memory, so the service's libraries load only now, after the other benchmarks.
-    yield from getattr(importlib.import_module("benchmarks.serving"), name)()
-
-
 BENCHMARKS = {
-    "hashing": checking.hashing,
-    "loading": checking.loading,
-    "memory": checking.memory,
-    "graphs": checking.graphs,
-    "startup": checking.startup,
-    "peers": checking.peers,
-    "small-upload": partial(_serving, "small_upload"),
-    "large-upload": partial(_serving, "large_upload"),
-    "lists": partial(_serving, "lists"),
-    "throughput": partial(_serving, "throughput"),
+    "hashing": "checking",
+    "loading": "checking",
+    "memory": "memory",
+    "graphs": "graphs",
+    "startup": "graphs",
+    "peers": "checking",
+    "small-upload": "uploads",
+    "large-upload": "uploads",
+    "lists": "lists",
+    "throughput": "uploads",
 }
+"""The module that holds each one's function. Children inherit our peak memory, so the service's come last."""
+
+
+def _rows(name: str) -> Iterator[Row]:
+    module = importlib.import_module(f"benchmarks.{BENCHMARKS[name]}")
+    yield from getattr(module, name.replace("-", "_"))()
 
 
 def main() -> int:
@@ -41,7 +39,7 @@ def main() -> int:
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
     print("| Work | Weighbridge | Reference | Result | Target |\n|---|---|---|---|---|")
     missed = False
-    for row in (row for name in BENCHMARKS if name in names for row in BENCHMARKS[name]()):
+    for row in (row for name in BENCHMARKS if name in names for row in _rows(name)):
         target = row.target + (" (missed)" if row.met is False else "")
         print(f"| {row.work} | {row.measured} | {row.reference} | {row.result} | {target} |", flush=True)
         missed |= row.met is False

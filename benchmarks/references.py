@@ -35,4 +35,4 @@ def safetensors_figures(path: str) -> None:
 
 
 if __name__ == "__main__":
-    {"sha256": sha256, "onnx": onnx_figures, "safetensors": safetensors_figures}[sys.argv[1]](sys.argv[2])
+    {"sha256": sha256, "onnx": onnx_figures, "safetensors": safetensors_figures}[sys.argv[1]](*sys.argv[2:])

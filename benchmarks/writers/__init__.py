@@ -1,0 +1,1 @@
+"""Each module has `write(size, folder, **options)`, which writes a model without holding it in memory."""

@@ -1,0 +1,31 @@
+"""The weights of the benchmarks' models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import ml_dtypes
+import numpy as np
+
+WIDTH = 2048
+"""Each layer is a square matrix of this side: 16 MiB as float32."""
+ELEMENTS = WIDTH * WIDTH
+_LARGEST = {"int8": 127, "float8_e4m3fn": 448}
+"""Quantised weights are scaled to fill their type."""
+
+
+def _numpy_type(dtype: str) -> np.dtype:
+    return np.dtype(getattr(ml_dtypes, dtype, dtype))
+
+
+def element_bytes(dtype: str) -> int:
+    return _numpy_type(dtype).itemsize
+
+
+def layers(size: int, dtype: str = "float32") -> Iterator[bytes]:
+    """`size` bytes of normal values. Each layer is a new rotation of the first, so no two are equal."""
+    values = np.random.default_rng(0).normal(0, 0.02, ELEMENTS)
+    if dtype in _LARGEST:
+        values *= _LARGEST[dtype] / np.abs(values).max()
+    stored = (values.round() if dtype == "int8" else values).astype(_numpy_type(dtype))
+    return (np.roll(stored, number).tobytes() for number in range(size // stored.nbytes))
