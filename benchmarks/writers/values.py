@@ -29,3 +29,8 @@ def layers(size: int, dtype: str = "float32") -> Iterator[bytes]:
         values *= _LARGEST[dtype] / np.abs(values).max()
     stored = (values.round() if dtype == "int8" else values).astype(_numpy_type(dtype))
     return (np.roll(stored, number).tobytes() for number in range(size // stored.nbytes))
+
+
+def channel_scales(layer: int) -> np.ndarray:
+    """For int8: one for each of the layer's outputs."""
+    return np.random.default_rng(layer).uniform(0.0005, 0.001, WIDTH).astype(np.float32)
