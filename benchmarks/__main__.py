@@ -20,6 +20,7 @@ BENCHMARKS = {
     "small-upload": "uploads",
     "large-upload": "uploads",
     "lists": "lists",
+    "pages": "pages",
     "throughput": "uploads",
 }
 """The module that holds each one's function. Children inherit our peak memory, so the service's come last."""

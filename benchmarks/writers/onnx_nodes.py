@@ -8,11 +8,15 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper, save
 
 
-def write(count: int, folder: Path) -> None:
-    """Blocks of a small MatMul, a Relu, a Sigmoid and an Add that joins them."""
+def write(count: int, folder: Path, tuned: bool = False) -> None:
+    """Blocks of a small MatMul, a Relu, a Sigmoid and an Add that joins them.
+
+    `tuned` gives the next version, in which every tenth weight has changed a little.
+    """
     rng, nodes, weights = np.random.default_rng(0), [], []
     for n in range(count // 4):
-        weights.append(numpy_helper.from_array(rng.normal(size=(8, 8)).astype(np.float32), f"w{n}"))
+        values = rng.normal(size=(8, 8)) * (1.01 if tuned and n % 10 == 0 else 1)
+        weights.append(numpy_helper.from_array(values.astype(np.float32), f"w{n}"))
         nodes += [
             helper.make_node("MatMul", [f"v{n}", f"w{n}"], [f"m{n}"], f"block{n}/fc"),
             helper.make_node("Relu", [f"m{n}"], [f"r{n}"], f"block{n}/relu"),
