@@ -32,7 +32,8 @@ WRITERS = {"tensors": "many_tensors", "nodes": "onnx_nodes"}
 _TIMES, _GROWTH = 12, 100 * MIB
 _WARM_UP = 400
 """The size of the audit on which a route is first asked for, so that its imports and templates are loaded."""
-_LEFT_OVER = 20 * MIB
+_ENOUGH_SECONDS = 0.4
+_LEFT_OVER = 30 * MIB
 """A web process that has kept this much is replaced, with whatever it has cached."""
 _POLICY = 'allowed_dtypes = ["float32"]'
 """It has a rule that looks at every tensor."""
@@ -57,6 +58,9 @@ _KINDS = {
     "pages": "",
 }
 """A route is of the first kind whose pattern it has."""
+
+_Audit = dict[str, object]
+"""What fills in a route."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,12 +124,22 @@ class _Web:
             pass
         return reply
 
-    def measure(self, route: str, warm_up: dict[str, object], audit: dict[str, object]) -> _Usage:
+    def measure(self, route: str, warm_up: _Audit, large: _Audit, small: _Audit) -> tuple[_Usage, _Usage]:
+        """A quick route is asked for several times, as often at both sizes, since one request is noisy."""
+        first = self._usage(route, warm_up, large, 1)
+        count = min(int(_ENOUGH_SECONDS / first.cpu_seconds), 20)
+        rest = self._usage(route, warm_up, large, count) if count else first
+        seconds = (first.cpu_seconds + count * rest.cpu_seconds) / (count + 1)
+        return _Usage(seconds, max(first.growth, rest.growth)), self._usage(route, warm_up, small, count + 1)
+
+    def _usage(self, route: str, warm_up: _Audit, audit: _Audit, count: int) -> _Usage:
         process = self.process()
         self.get(route.format(**warm_up))
         process.reset()
-        self.get(route.format(**audit))
-        return process.usage()
+        for _ in range(count):
+            self.get(route.format(**audit))
+        total = process.usage()
+        return _Usage(total.cpu_seconds / count, total.growth)
 
 
 def pages(
@@ -149,8 +163,7 @@ def pages(
                 audits.append(audit)
                 if size == sizes[0]:
                     yield _worker_row(service, f"{size:,} {unit}", audit, worker)
-            warm_up, *measured = audits
-            usages = {route: [web.measure(route, warm_up, audit) for audit in measured] for route in routes}
+            usages = {route: web.measure(route, *audits) for route in routes}
         for kind in reversed(_KINDS):
             own = [route for route in routes if _kind(route) == kind]
             own.sort(key=lambda route: -_share_of_limit(*usages[route]))
@@ -207,8 +220,8 @@ def _upload(web: _Web, path: Path, name: str) -> int:
     return audit["id"]
 
 
-def _audited(web: _Web, unit: str, size: int, routes: Sequence[str]) -> tuple[dict[str, object], _Usage]:
-    """What fills in the routes for a promoted audit, and what its worker used.
+def _audited(web: _Web, unit: str, size: int, routes: Sequence[str]) -> tuple[_Audit, _Usage]:
+    """A promoted audit, and what its worker used.
 
     Another model has the same file. If a diff is asked for, there is an earlier version too.
     """
@@ -230,7 +243,7 @@ def _audited(web: _Web, unit: str, size: int, routes: Sequence[str]) -> tuple[di
     return {"id": audit_id, "file": path.name, "tensor": tensor}, usage
 
 
-def _worker_row(service: Service, what: str, audit: dict[str, object], usage: _Usage) -> Row:
+def _worker_row(service: Service, what: str, audit: _Audit, usage: _Usage) -> Row:
     with closing(service.database()) as database, database.read() as session:
         analysis_id = session.get(Audit, audit["id"]).analysis_id
         lengths = select(func.sum(func.length(cast(Tensor.document, Text))))

@@ -16,6 +16,7 @@ from service.state import reading
 from store.database.tables import GraphKind
 from store.inventory.audits import get_audit
 from store.results import analyses, parts, reports
+from store.results.tensor_rows import all_tensors
 
 blueprint = APIBlueprint("results", __name__, tag="Results")
 
@@ -73,7 +74,7 @@ def list_tensors(audit_id: int, query: TensorQuery) -> Response:
         audit = get_audit(session, audit_id)
         analysis_id, part = reports.analysis_id_of(audit), parts.part_number(session, audit, query.part)
         if query.format == "csv":
-            table = "".join(csv_lines(analyses.all_tensors(session, analysis_id, part)))
+            table = "".join(csv_lines(all_tensors(session, analysis_id, part)))
             return export(audit, table, "text/csv", "-tensors.csv", "attachment")
         page = analyses.list_tensors(session, analysis_id, query.window, part)
     return jsonify(items=page.items, next=page.next)

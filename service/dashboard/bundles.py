@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 from audit.parts import split
 from audit.report import Part, Report
 from store.database.tables import Audit
-from store.results.analyses import all_tensors
 from store.results.parts import part_number
 from store.results.reports import analysis_id_of, load_report
+from store.results.tensor_rows import all_tensors
 
 blueprint = Blueprint("bundles", __name__)
 

@@ -3,11 +3,11 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from sqlalchemy import ColumnElement, and_, select, true
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from audit.parts import is_bundle
@@ -18,6 +18,7 @@ from store.database.bulk import PackedRows, insert_rows
 from store.database.connection import insert
 from store.database.paging import Page, Window, fetch_page
 from store.database.tables import Graph, GraphKind, StoredAnalysis, Tensor
+from store.results.tensor_rows import all_tensors, tensors_in
 
 _GRAPH_FIELDS: dict[GraphKind, str] = {"stored": "graph", "runtime": "runtime_graph"}
 _TENSOR_COLUMNS = (
@@ -118,16 +119,6 @@ def graph_json(session: Session, analysis_id: int, view: GraphKind, part: int = 
 def load_graph(session: Session, analysis_id: int, view: GraphKind, part: int = 0) -> GraphView | None:
     text = graph_json(session, analysis_id, view, part)
     return None if text is None else cast(GraphView, json.loads(text))
-
-
-def tensors_in(analysis_id: int, part: int | None) -> ColumnElement[bool]:
-    """Of one part, or with None of all."""
-    return and_(Tensor.analysis_id == analysis_id, true() if part is None else Tensor.part == part)
-
-
-def all_tensors(session: Session, analysis_id: int, part: int | None = None) -> Iterable[TensorEntry]:
-    query = select(Tensor.document).where(tensors_in(analysis_id, part))
-    return session.scalars(query.order_by(Tensor.position))
 
 
 def list_tensors(

@@ -8,7 +8,7 @@ from sqlalchemy.orm import QueryableAttribute, Session
 
 from audit.report import TensorEntry
 from store.database.tables import Tensor
-from store.results.analyses import tensors_in
+from store.results.tensor_rows import tensors_in
 
 ORDERS: dict[str, ColumnElement[Any] | QueryableAttribute[Any]] = {
     "position": Tensor.position,

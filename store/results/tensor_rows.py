@@ -1,0 +1,76 @@
+"""Reads all the tensors of an analysis a batch at a time, since there may be 100,000 of them."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from sqlalchemy import ColumnElement, Text, and_, cast, func, select, true
+from sqlalchemy.orm import Session
+
+from audit.report import TensorEntry
+from audit.slim_tensors import slim_tensors
+from store.database.tables import Tensor
+from store.errors import NotFound
+
+BATCH = 1000
+
+Reading = Callable[[], AbstractContextManager[Session]]
+
+
+def tensors_in(analysis_id: int, part: int | None) -> ColumnElement[bool]:
+    """Of one part, or with None of all."""
+    return and_(Tensor.analysis_id == analysis_id, true() if part is None else Tensor.part == part)
+
+
+class StoredTensors:
+    """Those of one part, or with None of all, in the report's order. Each pass reads them anew.
+
+    Each batch has a transaction of its own from `reading`, which ends before the batch is handed on.
+    """
+
+    def __init__(self, reading: Reading, analysis_id: int, part: int | None = None) -> None:
+        self._reading, self._analysis_id = reading, analysis_id
+        # The tensors of a part have consecutive positions.
+        ends = select(func.min(Tensor.position), func.max(Tensor.position))
+        with reading() as session:
+            first, last = session.execute(ends.where(tensors_in(analysis_id, part))).one()
+        self._positions = range(0) if first is None else range(first, last + 1)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __iter__(self) -> Iterator[TensorEntry]:
+        for texts in self.texts():
+            yield from json.loads(f"[{','.join(texts)}]")
+
+    def texts(self) -> Iterator[Sequence[str]]:
+        """Batches of entries as they are stored: compact JSON in ASCII."""
+        query = select(cast(Tensor.document, Text)).where(Tensor.analysis_id == self._analysis_id)
+        for start in range(0, len(self), BATCH):
+            positions = self._positions[start : start + BATCH]
+            batch = query.where(Tensor.position.between(positions[0], positions[-1]))
+            with self._reading() as session:
+                texts = session.scalars(batch.order_by(Tensor.position)).all()
+            if len(texts) != len(positions):
+                raise NotFound("The audit was deleted while its tensors were being read.")
+            yield texts
+
+
+def all_tensors(session: Session, analysis_id: int, part: int | None = None) -> StoredTensors:
+    """To be read before this session's transaction ends."""
+    return StoredTensors(lambda: nullcontext(session), analysis_id, part)
+
+
+def tensor_fields(
+    session: Session, analysis_id: int, fields: Iterable[str], part: int | None = None
+) -> list[TensorEntry]:
+    """With only these fields, as `slim_tensors` gives them."""
+    return slim_tensors(all_tensors(session, analysis_id, part), fields)
+
+
+def one_of_each_dtype(session: Session, analysis_id: int) -> list[TensorEntry]:
+    """In each part, the first tensor of each element type."""
+    own = Tensor.analysis_id == analysis_id
+    firsts = select(func.min(Tensor.position)).where(own).group_by(Tensor.part, Tensor.dtype)
+    query = select(Tensor.document).where(own, Tensor.position.in_(firsts.correlate(None)))
+    return list(session.scalars(query.order_by(Tensor.position)))
