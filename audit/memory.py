@@ -1,6 +1,7 @@
 """Limits the memory of a process that reads untrusted models, and tells when it has run out."""
 
 import errno
+import gc
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,11 @@ def limit_memory(memory_bytes: int) -> None:
     # If the whole machine runs out of memory, Linux then kills this process and not the one that started it.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def collect_rarely() -> None:
+    """Imports and large graphs make many objects that stay alive, so frequent collections find nothing."""
+    gc.set_threshold(200_000, 50, 100)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from audit.analysis import analyse_model
+from audit.memory import collect_rarely
 from audit.report import Analysis
 from cli.progress import ProgressMeter
 from cli.sources.downloads import Downloads
@@ -26,8 +26,7 @@ def opened(
 
     The models' files last until `keep` is closed, or without it until the iteration ends.
     """
-    # A large graph is millions of objects that all stay alive, so frequent collections find nothing.
-    gc.set_threshold(200_000, 50, 100)
+    collect_rarely()
     with ExitStack() as own:
         stack = keep or own
         downloads = stack.enter_context(Downloads(exclude))

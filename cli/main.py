@@ -6,6 +6,7 @@ at its top, so that it can report a broken installation too.
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -80,4 +81,6 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     status = _exit_status()
     _drop_unwritten_output()
+    # Python would search all objects for cycles several times as it exits: a fifth of a small check.
+    gc.freeze()
     raise SystemExit(status)
