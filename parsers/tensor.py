@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
 from parsers.problems import Problem, RuleId
+from parsers.scratch import Scratch
 from parsers.upload import Extent
 
 Role = Literal["weight", "bias", "scale", "constant", "state"]
@@ -19,6 +20,23 @@ weight: a learned kernel, matrix or embedding. bias: a learned vector, rightly z
 scale: quantisation scales. state: running statistics and optimiser state.
 constant: shapes, masks, scalars, and tensors of unknown use.
 """
+
+
+class SubBlocks(NamedTuple):
+    """Blocks whose values are `integers * scales + offsets`, worked out in float32.
+
+    The block is the last axis, so that NumPy's inner loops are long however short a sub-block is.
+    """
+
+    integers: NDArray[Any]
+    """int8, by sub-block, position in it, and block. A sub-block's length is a power of two, up to 256."""
+    scales: NDArray[Any]
+    """By sub-block, an axis of one, and block."""
+    offsets: NDArray[Any] | None
+    """Like the scales. Only for types in which an integer times its scale needs no rounding."""
+
+
+Unpack = Callable[[NDArray[Any], Scratch], SubBlocks]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +52,8 @@ class Encoding:
     """Whether a value depends on its index, as with one scale per channel."""
     block: tuple[int, int] | None = None
     """Elements and bytes per block. `decode` then gets one uint8 row per block, and `dtype` is a label."""
+    unpack: Unpack | None = None
+    """For the same rows, what the values are made of, which is faster to measure. Needs whole blocks."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

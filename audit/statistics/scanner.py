@@ -7,10 +7,13 @@ from collections.abc import Callable
 import numpy as np
 import xxhash
 
+from audit.statistics.blocks import add_finite, batches, every_nth
 from audit.statistics.figures import CHUNK, Figures, Sums, sample_step
 from parsers.dtypes import DTYPES
 from parsers.model import Tensor
 from parsers.reading import Reader, decode, has_patterns, in_stored_order, is_readable, is_row_major
+from parsers.scratch import Scratch
+from parsers.tensor import Unpack
 
 
 class Scanner:
@@ -21,6 +24,7 @@ class Scanner:
         self._advance = advance
         self._wide = np.empty(CHUNK)
         self._ones = np.ones(CHUNK)
+        self._scratch = Scratch()
 
     def measure(self, described: Tensor) -> Figures:
         encoding = described.encoding
@@ -39,6 +43,8 @@ class Scanner:
         if tensor is not described and not is_row_major(described):
             digest.update(repr(described.strides).encode())
         with np.errstate(all="ignore"):
+            if encoding and encoding.block and encoding.unpack:
+                return self._by_sub_blocks(tensor, encoding.block, encoding.unpack, digest)
             patterns = 2 ** DTYPES[tensor.dtype].bits if has_patterns(tensor) else 0
             if patterns and tensor.count >= patterns // 4 and not (encoding and encoding.positional):
                 return self._by_patterns(tensor, patterns, digest)
@@ -69,3 +75,16 @@ class Scanner:
             self._advance(block.nbytes)
         sample = np.concatenate(samples) if samples else np.empty(0)
         return sums.figures(sample, None, step > 1, digest.hexdigest())
+
+    def _by_sub_blocks(
+        self, tensor: Tensor, block: tuple[int, int], unpack: Unpack, digest: xxhash.xxh3_128
+    ) -> Figures:
+        sums, step, samples = Sums(), sample_step(tensor.count), [np.empty(0, np.float32)]
+        for start, rows in batches(self._reader, tensor, block):
+            digest.update(rows.data)
+            blocks = unpack(rows, self._scratch)
+            samples.append(every_nth(blocks, -start % step, step))
+            for values in add_finite(sums, blocks, self._scratch):
+                sums.add(values, self._wide, self._ones)
+            self._advance(rows.nbytes)
+        return sums.figures(np.concatenate(samples), None, step > 1, digest.hexdigest())

@@ -11,6 +11,7 @@ from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
 from gguf.quants import dequantize
 from numpy.typing import NDArray
 
+from parsers.gguf.packings import PACKINGS
 from parsers.model import Encoding
 
 
@@ -36,26 +37,19 @@ TYPES = {
 NEWER_TYPES = range(max(TYPES) + 1, 1024)
 """Codes that a later ggml, or a fork of it, may define. The gaps below are types that ggml has removed."""
 
-_LEVELS = {41: (-1, 1), 42: (-1, 0, 1, 2)}
-"""Types that the gguf package lacks. A block is a float16 scale, then indices of levels, low bits first."""
-
-
-def _scaled_levels(rows: NDArray[Any], levels: tuple[int, ...]) -> NDArray[Any]:
-    mask = len(levels) - 1
-    indices = (np.arange(256)[:, None] >> np.arange(0, 8, mask.bit_length())) & mask
-    by_byte = np.array(levels, np.float32)[indices]
-    values: NDArray[Any] = by_byte[rows[:, 2:]].reshape(len(rows), -1) * rows[:, :2].copy().view("<f2")
-    return values.reshape(-1)
+_NOT_IN_PACKAGE = ("q1_0", "q2_0", "q8_1", "q8_k")
+"""The gguf package cannot decode these."""
 
 
 @cache
 def encoding(code: int) -> Encoding | None:
     """The decoder of a block type, or None where there is none."""
     block = TYPES[code]
+    packing = PACKINGS.get(block.name)
 
     def decode(rows: NDArray[Any], _start: int) -> NDArray[Any]:
-        if code in _LEVELS:
-            return _scaled_levels(rows, _LEVELS[code])
+        if packing and block.name in _NOT_IN_PACKAGE:
+            return packing.decode(rows)
         # The package makes one call for every 16 rows, so all blocks go in as a single row.
         return dequantize(rows.reshape(1, -1), GGMLQuantizationType(code)).reshape(-1)
 
@@ -63,4 +57,5 @@ def encoding(code: int) -> Encoding | None:
         decode(np.zeros((1, block.nbytes), np.uint8), 0)
     except (NotImplementedError, ValueError):
         return None
-    return Encoding(block.name, decode, block=(block.elements, block.nbytes))
+    unpack = packing.unpack if packing else None
+    return Encoding(block.name, decode, block=(block.elements, block.nbytes), unpack=unpack)

@@ -12,11 +12,10 @@ from parsers.upload import File
 from tests.auditing import assert_survives_damage, audit_folder, errors, findings, write_files
 from tests.parsers.gguf.builders import Kind, pack, sample_tensors, write_model
 
-UNDECODED = (Kind.Q8_1, Kind.Q8_K)
 DECODED = [
     kind
     for kind, (elements, _) in gguf.GGML_QUANT_SIZES.items()
-    if elements > 1 and kind not in (*UNDECODED, Kind.Q1_0)
+    if elements > 1 and kind not in (Kind.Q8_1, Kind.Q8_K, Kind.Q1_0)
 ]
 ONES = np.ones(8, np.float32).tobytes()
 PARAMETERS = 3 * 6 * 64 + 13
@@ -71,12 +70,11 @@ def test_a_nan_scale_far_into_a_large_tensor_is_found(tmp_path):
     )
 
 
-@pytest.mark.parametrize("kind", UNDECODED, ids=lambda kind: kind.name)
-def test_a_type_with_no_decoder_is_sized_and_reported_once(tmp_path, kind):
-    block = TYPES[kind.value]
-    report = audit_bytes(tmp_path, pack([("w", [block.elements], kind.value, 0)], b"\1" * block.nbytes))
-    assert [(f["rule"], f["tensor"]) for f in report["findings"]] == [("audit.incomplete", "w")]
-    assert report["summary"]["weight_bytes"] == block.nbytes
+def test_every_block_type_is_measured(tmp_path):
+    for code, block in TYPES.items():
+        report = audit_bytes(tmp_path, pack([("w", [block.elements], code, 0)], b"\1" * block.nbytes))
+        assert findings(report, "audit.incomplete") == []
+        assert (report["tensors"][0]["nan"], report["summary"]["weight_bytes"]) == (0, block.nbytes)
 
 
 def test_big_endian_numbers_are_read_and_blocks_are_only_sized(tmp_path):

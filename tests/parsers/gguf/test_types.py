@@ -35,6 +35,17 @@ def test_blocks_of_one_and_two_bits_decode_as_in_ggml(tmp_path, code, dtype, byt
     assert read_values(tensor, 999).tolist() == [scale * n for scale in (0.5, -3) for n in levels * 16]
 
 
+@pytest.mark.parametrize(("code", "layout", "length"), [(9, "<ee32b", 32), (15, "<f256b16h", 256)])
+def test_q8_1_and_q8_k_are_a_scale_times_integers_whatever_their_sums(tmp_path, code, layout, length):
+    integers, scales = list(range(-128, 128, 256 // length)), (0.5, -3)
+    fields = [np.nan, *integers] if code == 9 else [*integers, *range(16)]
+    blocks = b"".join(struct.pack(layout, scale, *fields) for scale in scales)
+    report = audit(tmp_path, [("w", [length, 2], code, 0)], blocks)
+    assert (report["findings"], report["tensors"][0]["max"], report["tensors"][0]["zeros"]) == ([], 384, 2)
+    ((_, model),) = find_models([tmp_path])
+    assert read_values(model.tensors[0], 999).tolist() == [scale * n for scale in scales for n in integers]
+
+
 @pytest.mark.parametrize("order", ["wab", "awb", "abw"])
 def test_a_newer_type_is_incomplete_and_its_neighbours_are_measured(tmp_path, order):
     entries, data = [], b""

@@ -1,0 +1,130 @@
+"""The fields that ggml's blocks are made of, each read for many blocks at once.
+
+A field is called with one row of bytes for each block, and the name of the scratch array for its result.
+The result has one column for each block.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from parsers.reading import Array
+from parsers.scratch import Scratch
+from parsers.tensor import SubBlocks
+
+Field = Callable[[Array, Scratch, str], Array]
+
+_LOOKUPS = 2**16
+"""At a time, as NumPy needs 8 bytes for each index."""
+
+
+def columns(rows: Array, scratch: Scratch, name: str) -> Array:
+    """The transpose of bytes. NumPy moves a word as fast as a byte, and narrows words with SIMD."""
+    count, length = rows.shape
+    size = math.gcd(length, 8)
+    word, shape = f"<u{size}", (length // size, size, count)
+    # The word that starts at each byte narrows to that byte. The last ones reach into the spare word.
+    words = scratch.array("work", (length // size * count + 1,), word)
+    np.copyto(words[:-1].reshape(-1, count), rows.view(word).T)
+    overlapping = np.ndarray(shape, word, words, strides=(count * size, 1, size))
+    return scratch.copy(name, overlapping, np.uint8).reshape(length, count)
+
+
+def bits(start: int, stop: int, width: int, run: int = 1) -> Field:
+    """Integers of `width` bits. Each `run` of bytes gives all its lowest integers, then all the next."""
+    shifts = np.arange(0, 8, width, dtype=np.uint8).reshape(-1, 1)
+
+    def read(rows: Array, scratch: Scratch, name: str) -> Array:
+        if width == 8:
+            return columns(rows[:, start:stop], scratch, name)
+        runs = columns(rows[:, start:stop], scratch, "packed").reshape(-1, 1, run * len(rows))
+        integers = scratch.array(name, (len(runs), len(shifts), run * len(rows)), np.uint8)
+        np.right_shift(runs, shifts, out=integers)
+        integers &= 2**width - 1
+        return integers.reshape(-1, len(rows))
+
+    return read
+
+
+def joined(low: Field, high: Field, shift: int) -> Field:
+    """Integers whose bits from `shift` up are stored apart."""
+
+    def read(rows: Array, scratch: Scratch, name: str) -> Array:
+        integers, upper = low(rows, scratch, name), high(rows, scratch, "work")
+        # NumPy multiplies bytes ten times as fast as it shifts them left.
+        upper *= 2**shift
+        integers |= upper
+        return integers
+
+    return read
+
+
+def minus(field: Field, zero: int) -> Field:
+    def read(rows: Array, scratch: Scratch, name: str) -> Array:
+        integers = field(rows, scratch, name)
+        integers -= zero
+        return integers
+
+    return read
+
+
+def levels(field: Field, table: tuple[int, ...]) -> Field:
+    """Indices of a table. They are looked up two at a time."""
+    indices = np.arange(256 * len(table), dtype=np.uint16).view(np.uint8)
+    by_pair = np.array(table, np.int8).take(indices, mode="wrap").view(np.uint16)
+
+    def read(rows: Array, scratch: Scratch, name: str) -> Array:
+        integers = field(rows, scratch, name)
+        pairs = integers.reshape(-1).view(np.uint16)
+        for start in range(0, pairs.size, _LOOKUPS):
+            part = pairs[start : start + _LOOKUPS]
+            by_pair.take(scratch.copy("work", part, np.intp), out=part, mode="clip")
+        return integers
+
+    return read
+
+
+def floats(start: int, table: Array, count: int = 1) -> Field:
+    """Numbers of 8 or 16 bits, where `table` has the value of each bit pattern."""
+    size = 1 if len(table) == 256 else 2
+
+    def read(rows: Array, scratch: Scratch, name: str) -> Array:
+        patterns = scratch.copy("work", rows[:, start : start + size * count].view(f"<u{size}").T, np.intp)
+        return table.take(patterns, out=scratch.array(name, patterns.shape, np.float32), mode="clip")
+
+    return read
+
+
+def times(factor: Field, field: Field) -> Field:
+    """One number for the block, times an int8 for each sub-block."""
+
+    def read(rows: Array, scratch: Scratch, name: str) -> Array:
+        products = scratch.copy(name, field(rows, scratch, "multiples").view(np.int8), np.float32)
+        products *= factor(rows, scratch, "factor")
+        return products
+
+    return read
+
+
+@dataclass(frozen=True, slots=True)
+class Packing:
+    """A block type whose values are integers times a scale, plus an offset, for each sub-block."""
+
+    integers: Field
+    scales: Field
+    offsets: Field | None = None
+
+    def unpack(self, rows: Array, scratch: Scratch) -> SubBlocks:
+        scales = self.scales(rows, scratch, "scales")[:, None]
+        offsets = self.offsets(rows, scratch, "offsets")[:, None] if self.offsets else None
+        integers = self.integers(rows, scratch, "integers").view(np.int8)
+        return SubBlocks(integers.reshape(len(scales), -1, len(rows)), scales, offsets)
+
+    def decode(self, rows: Array) -> Array:
+        integers, scales, offsets = self.unpack(rows, Scratch())
+        values: Array = integers * scales if offsets is None else integers * scales + offsets
+        return values.transpose(2, 0, 1).reshape(-1)
