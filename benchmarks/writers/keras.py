@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 import h5py
 
+from benchmarks.writers.splicing import save
 from benchmarks.writers.values import ELEMENTS, WIDTH, channel_scales, element_bytes, layers
 from tests.parsers.keras.builders import layer, members, sequential
 
@@ -75,8 +76,7 @@ def write(size: int, folder: Path, dtype: str = "float32", form: str = "keras") 
             offsets = list(places)
         content = _filled(outline, offsets, layers(size, dtype))
         if form == "h5":
-            with (folder / "model.h5").open("wb") as stream:
-                stream.writelines(content)
+            save(folder / "model.h5", content)
             return
         with zipfile.ZipFile(folder / "model.keras", "w") as archive:
             for name in ("metadata.json", "config.json"):

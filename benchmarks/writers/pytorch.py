@@ -1,4 +1,4 @@
-"""A PyTorch checkpoint."""
+"""A PyTorch checkpoint: a zip, or the stream that torch wrote before 1.6."""
 
 from __future__ import annotations
 
@@ -6,34 +6,28 @@ import struct
 import zipfile
 from pathlib import Path
 
-from benchmarks.writers.values import ELEMENTS, WIDTH, layers
+from benchmarks.writers.splicing import save
+from benchmarks.writers.values import ELEMENTS, LAYER_BYTES, WIDTH, layers
+from tests.parsers.pytorch.builders import MAGIC, Raw, dumps, storage, tensor
 
 
-def _text(text: str) -> bytes:
-    return b"X" + struct.pack("<I", len(text)) + text.encode()
+def weight(n: int, *view: None) -> Raw:
+    return tensor(storage(str(n), ELEMENTS, *view), (WIDTH, WIDTH))
 
 
-def _numbers(*numbers: int) -> bytes:
-    return b"".join(b"J" + struct.pack("<i", number) for number in numbers)
-
-
-def write(size: int, folder: Path) -> None:
-    """A state dict as torch.save writes it, with the pickle spelt out in opcodes."""
-    items = b""
+def write_zip(size: int, folder: Path, records: dict[str, bytes | str]) -> None:
     with zipfile.ZipFile(folder / "model.pt", "w") as archive:
         for n, layer in enumerate(layers(size)):
             archive.writestr(f"model/data/{n}", layer)
-            storage = [
-                _text("storage"),
-                b"ctorch\nFloatStorage\n",
-                _text(str(n)),
-                _text("cpu"),
-                _numbers(ELEMENTS),
-            ]
-            items += (
-                _text(f"fc{n}.weight") + b"ctorch._utils\n_rebuild_tensor_v2\n((" + b"".join(storage) + b"tQ"
-            )
-            items += _numbers(0) + _numbers(WIDTH, WIDTH) + b"\x86" + _numbers(WIDTH, 1) + b"\x86"
-            items += b"\x89ccollections\nOrderedDict\n)RtR"
-        archive.writestr("model/data.pkl", b"\x80\x02}(" + items + b"u.")
-        archive.writestr("model/version", "3\n")
+        for name, data in records.items():
+            archive.writestr(f"model/{name}", data)
+
+
+def write(size: int, folder: Path, zipped: bool = True) -> None:
+    numbers = range(size // LAYER_BYTES)
+    state = {f"fc{n}.weight": weight(n) if zipped else weight(n, None) for n in numbers}
+    if zipped:
+        write_zip(size, folder, {"data.pkl": dumps(state), "version": "3\n"})
+    else:
+        pickles = map(dumps, (MAGIC, 1001, {"little_endian": True}, state, [*map(str, numbers)]))
+        save(folder / "model.pt", pickles, (struct.pack("<q", ELEMENTS) + layer for layer in layers(size)))

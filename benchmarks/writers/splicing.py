@@ -4,10 +4,41 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 
+from parsers.containers.cursor import Cursor
+from parsers.containers.protobuf import DELIMITED, field_at, varint
+from parsers.upload import File
+
 MARK = b"a layer goes here..."
+MARK_VALUES = np.frombuffer(MARK, "<f4")
+
+
+def between(parts: list[bytes], layers: Iterable[bytes]) -> Iterator[bytes]:
+    """The parts, with a layer between each two."""
+    yield parts[0]
+    for layer, part in zip(layers, parts[1:], strict=True):
+        yield from (layer, part)
+
+
+def split_protobuf(data: bytes, layer_bytes: int) -> list[bytes]:
+    """The parts around the fields that hold MARK, with the lengths that they need around layers."""
+    if data == MARK:
+        return [b"", b""]
+    cursor, parts, offset = Cursor.over(data, File("", Path(), 0)), [b""], 0
+    while offset < len(data):
+        number, _, start, stop = field_at(cursor, offset, len(data))
+        if MARK in data[start:stop]:
+            inner = split_protobuf(data[start:stop], layer_bytes)
+            length = sum(map(len, inner)) + (len(inner) - 1) * layer_bytes
+            parts[-1] += varint(number << 3 | DELIMITED) + varint(length) + inner[0]
+            parts += inner[1:]
+        else:
+            parts[-1] += data[offset:stop]
+        offset = stop
+    return parts
 
 
 def in_flatbuffer(data: bytes, layers: Iterable[bytes]) -> Iterator[bytes]:
@@ -23,3 +54,10 @@ def in_flatbuffer(data: bytes, layers: Iterable[bytes]) -> Iterator[bytes]:
     while layer:
         yield from (struct.pack("<I", len(layer)), layer, bytes(12))
         layer = next(layers, b"")
+
+
+def save(path: Path, *contents: Iterable[bytes]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as stream:
+        for content in contents:
+            stream.writelines(content)

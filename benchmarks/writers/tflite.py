@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.writers.splicing import MARK, in_flatbuffer
+from benchmarks.writers.splicing import MARK, in_flatbuffer, save
 from benchmarks.writers.values import ELEMENTS, WIDTH, channel_scales, element_bytes, layers
 from tests.parsers.tflite.builders import TYPES, Net, scales
 
-_TYPES = TYPES | {"bfloat16": 18}
+_TYPES = TYPES | {"bfloat16": 18, "float8_e4m3fn": 21}
 
 
 def write(size: int, folder: Path, dtype: str = "float32", in_file: bool = False) -> None:
@@ -19,7 +19,7 @@ def write(size: int, folder: Path, dtype: str = "float32", in_file: bool = False
     for n in range(size // step):
         fields = {1: np.int8(_TYPES[dtype])} | (scales(*channel_scales(n)) if dtype == "int8" else {})
         source, weight = net.last, net.tensor(f"w{n}", (WIDTH, WIDTH), fields=fields, data=MARK)
-        if dtype in ("float16", "bfloat16"):
+        if dtype not in ("float32", "int8"):
             weight = net.apply("DEQUANTIZE" if dtype == "float16" else "CAST", [weight], (WIDTH, WIDTH))
         net.apply("FULLY_CONNECTED", [source, weight, -1], (1, WIDTH))
 
@@ -28,10 +28,8 @@ def write(size: int, folder: Path, dtype: str = "float32", in_file: bool = False
         net.buffers[1:] = [{1: np.uint64(place), 2: np.uint64(step)} for place in places]
         return net.written()
 
-    with (folder / "model.tflite").open("wb") as stream:
-        if in_file:
-            stream.writelines(in_flatbuffer(net.written(), layers(size, dtype)))
-        else:
-            start = -(-len(tables(0)) // 64) * 64
-            stream.write(tables(start).ljust(start, b"\0"))
-            stream.writelines(layers(size, dtype))
+    if in_file:
+        save(folder / "model.tflite", in_flatbuffer(net.written(), layers(size, dtype)))
+    else:
+        start = -(-len(tables(0)) // 64) * 64
+        save(folder / "model.tflite", [tables(start).ljust(start, b"\0")], layers(size, dtype))

@@ -10,6 +10,8 @@ import numpy as np
 WIDTH = 2048
 """Each layer is a square matrix of this side: 16 MiB as float32."""
 ELEMENTS = WIDTH * WIDTH
+LAYER_BYTES = 4 * ELEMENTS
+"""As float32."""
 _LARGEST = {"int8": 127, "float8_e4m3fn": 448}
 """Quantised weights are scaled to fill their type."""
 

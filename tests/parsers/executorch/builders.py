@@ -26,8 +26,8 @@ class Program:
         self.values.append({0: np.uint8(kind), 1: table})
         return len(self.values) - 1
 
-    def tensor(self, *shape, data=None):
-        table = {0: np.int8(6), 2: np.array(shape, np.int32)}
+    def tensor(self, *shape, data=None, fields=None):
+        table = {0: np.int8(6), 2: np.array(shape, np.int32)} | (fields or {})
         if data is not None:
             table[5] = len(self.constants)
             self.constants.append({0: data})
@@ -45,14 +45,17 @@ class Program:
         self.instructions.append({0: np.uint8(1), 1: {0: len(self.operators), 1: np.array(args, np.int32)}})
         self.operators.append({0: op, 1: "out"})
 
-    def save(self, folder, source, result, delegate=None):
+    def written(self, source, result, delegate=None, fields=None):
         ports = {3: np.array([source], np.int32), 4: np.array([result], np.int32)}
         if delegate:
             self.instructions.append({0: np.uint8(2), 1: {1: np.array([source, result], np.int32)}})
         plan = {0: "forward", 2: self.values, 5: [{2: self.instructions}], 6: self.operators, **ports}
         plan[7] = [{0: delegate, 1: {}}] if delegate else []
         root = {1: [plan], 2: self.constants, 3: [{0: b"compiled for another backend"}]}
-        return write_files(folder, {"model.pte": flatbuffer(root, b"ET12")})
+        return flatbuffer(root | (fields or {}), b"ET12")
+
+    def save(self, folder, source, result, delegate=None):
+        return write_files(folder, {"model.pte": self.written(source, result, delegate)})
 
 
 def in_executorch(folder, layer):

@@ -158,12 +158,18 @@ def layer(cls, parameters=None, modules=None, **settings):
 def script(body, arguments="x: Tensor", more="", records=None, **shapes):
     """An archive of one module, whose `forward` has this body and whose parameters have these shapes."""
     weights = Weights()
-    state = {"training": False} | {key: weights(*shape) for key, shape in shapes.items()}
+    parts = script_records(body, {key: weights(*shape) for key, shape in shapes.items()}, arguments, more)
+    return zipped(weights.records | parts | (records or {}))
+
+
+def script_records(body, parameters, arguments="x: Tensor", more=""):
+    """All of its records but the weights."""
+    state = {"training": False} | parameters
     lines = "".join(f"    {line}\n" for line in body.splitlines())
-    code = f"class Net(Module):\n  __parameters__ = {json.dumps(list(shapes))}\n"
+    code = f"class Net(Module):\n  __parameters__ = {json.dumps(list(parameters))}\n"
     code += f"  def forward(self, {arguments}):\n{lines}{more}"
     parts = {"data.pkl": dumps(instance("__torch__.Net", state)), "code/__torch__.py": code}
-    return zipped(weights.records | parts | {"constants.pkl": dumps(()), "version": "3\n"} | (records or {}))
+    return parts | {"constants.pkl": dumps(()), "version": "3\n"}
 
 
 def legacy_records(wrappers=False):

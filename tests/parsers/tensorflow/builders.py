@@ -109,36 +109,52 @@ def _block(entries, compress=False):
     return data + _masked(data)
 
 
-def bundle(arrays, compress=False):
-    """The index and the one shard."""
-    entries, data = {b"": field(1, 1) + field(3, field(1, 1))}, b""
-    for key, array in arrays.items():
-        place = field(4, len(data)) + field(5, array.nbytes) + b"\x35" + _masked(array.tobytes())
-        entries[key.encode()] = field(1, _TYPES[array.dtype.name]) + field(2, dims(array.shape)) + place
-        data += array.tobytes()
-    first = _block(entries, compress)
+def entry(array, offset, shard=0):
+    place = field(3, shard) if shard else b""
+    place += field(4, offset) + field(5, array.nbytes) + b"\x35" + _masked(array.tobytes())
+    return field(1, _TYPES[array.dtype.name]) + field(2, dims(array.shape)) + place
+
+
+def index(entries, shards=1, compress=False):
+    header = {b"": field(1, shards) + field(3, field(1, 1))}
+    first = _block(header | {key.encode(): value for key, value in entries.items()}, compress)
     handles = _block({b"\xff": varint(0) + varint(len(first) - 5)})
     footer = (b"\0\0" + varint(len(first)) + varint(len(handles) - 5)).ljust(40, b"\0")
-    return {INDEX: first + handles + footer + bytes.fromhex("57fb808b247547db"), DATA: data}
+    return first + handles + footer + bytes.fromhex("57fb808b247547db")
 
 
-def saved_model(folder, nodes, arrays=None, functions=(), asset=None):
-    """Its signature feeds `x` and returns `y`. Each of the arrays is a variable that its saver restores."""
-    nodes, arrays = [*nodes, literal("save/path", 7, (), field(8, "model"))], arrays or {}
-    for name, array in arrays.items():
+def bundle(arrays, compress=False):
+    """The index and the one shard."""
+    entries, data = {}, b""
+    for key, array in arrays.items():
+        entries[key] = entry(array, len(data))
+        data += array.tobytes()
+    return {INDEX: index(entries, compress=compress), DATA: data}
+
+
+def saved_graph(nodes, shapes, functions=(), asset=None):
+    """Its signature feeds `x` and returns `y`. `shapes` names the variables that its saver restores."""
+    nodes = [*nodes, literal("save/path", 7, (), field(8, "model"))]
+    for name, shape in shapes.items():
         nodes += [
-            placeholder(name, *array.shape, op="VarHandleOp"),
+            placeholder(name, *shape, op="VarHandleOp"),
             literal(f"save/{name}/key", 7, (1,), field(8, name)),
             literal(f"save/{name}/slice", 7, (1,), field(8, "")),
             node(f"save/{name}", "RestoreV2", "save/path", f"save/{name}/key", f"save/{name}/slice"),
             node(f"save/{name}/assign", "AssignVariableOp", name, f"save/{name}"),
         ]
-    nodes.append(node("save/restore", "NoOp", *(f"^save/{name}/assign" for name in arrays)))
+    nodes.append(node("save/restore", "NoOp", *(f"^save/{name}/assign" for name in shapes)))
     signature = mapping(1, {"input": field(1, "x:0")}) + mapping(2, {"output": field(1, "y:0")})
     meta = field(1, field(4, "serve")) + field(2, graph(*nodes, functions=functions))
     meta += field(3, field(3, "save/restore") + field(7, 2)) + mapping(5, {"serving_default": signature})
     meta += field(6, field(2, asset)) if asset else b""
-    return write_files(folder, {"saved_model.pb": field(1, 1) + field(2, meta), **bundle(arrays)})
+    return field(1, 1) + field(2, meta)
+
+
+def saved_model(folder, nodes, arrays=None, functions=(), asset=None):
+    arrays = arrays or {}
+    described = saved_graph(nodes, {name: array.shape for name, array in arrays.items()}, functions, asset)
+    return write_files(folder, {"saved_model.pb": described, **bundle(arrays)})
 
 
 def dense(folder, kernel=None, *extra, **options):
