@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self, cast
 
+from audit.cores import Progress
 from audit.diff.assembly import assemble
 from audit.diff.graphs.changes import GraphDiff
 from audit.diff.graphs.comparison import compare_graphs
@@ -14,7 +15,6 @@ from audit.diff.values import compare_values
 from audit.diff.weights import WeightsDiff
 from audit.parts import join
 from audit.report import Analysis, Description, GraphView
-from audit.scan import Progress
 from audit.serialised import storable
 from audit.shapes import Shapes
 from audit.views import graph_view

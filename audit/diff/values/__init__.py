@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from audit.cores import Progress, Work
 from audit.diff.values.outcome import outcome
 from audit.diff.values.pairing import pair_all
 from audit.diff.values.pairs import Pairing
@@ -11,7 +12,6 @@ from audit.diff.values.sides import Side
 from audit.diff.values.source import Source
 from audit.diff.weights import WeightsDiff
 from audit.report import Description
-from audit.scan import Progress
 from parsers.model import Model
 from parsers.reading import Reader
 
@@ -24,16 +24,9 @@ def compare_values(
         sides = Side(before, old), Side(after, new)
         total = sum(weight.tensor.nbytes for side in sides for weight in side.weights if weight.readable)
         elements = max(sum(weight.count for weight in sides[0].weights if weight.readable), 1)
-        done = 0
-
-        def advance(count: int) -> None:
-            nonlocal done
-            done = min(done + count, elements)
-            if progress:
-                progress(total * done // elements, total)
-
-        pairing = Pairing(Source(reader, advance), *sides)
+        work = Work(total, progress)
+        pairing = Pairing(Source(reader, work, total / elements), *sides)
         pair_all(pairing)
         found = outcome(pairing)
-        advance(elements)
+        work.advance(total)
     return found

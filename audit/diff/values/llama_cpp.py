@@ -26,11 +26,11 @@ _TRIMMED = 0.01
 class Converter:
     """For a GGUF model, on the first side (0) or the second (1), and a model of another format."""
 
-    def __init__(self, source: Source, gguf: Side, side: int) -> None:
+    def __init__(self, gguf: Side, side: int) -> None:
         from gguf.constants import MODEL_ARCH_NAMES
         from gguf.tensor_mapping import get_tensor_name_map
 
-        self._source, self._side = source, side
+        self._side = side
         self._metadata = gguf.model.metadata
         self._architecture = self._metadata[_ARCHITECTURE]
         known = next((kind for kind, name in MODEL_ARCH_NAMES.items() if name == self._architecture), None)
@@ -42,11 +42,11 @@ class Converter:
             self._names = None
 
     @classmethod
-    def between(cls, source: Source, before: Side, after: Side) -> Converter | None:
+    def between(cls, before: Side, after: Side) -> Converter | None:
         sides = before, after
         found = [n for n, s in enumerate(sides) if s.model.format == "gguf"]
         if len(found) == 1 and _ARCHITECTURE in sides[found[0]].model.metadata:
-            return cls(source, sides[found[0]], found[0])
+            return cls(sides[found[0]], found[0])
         return None
 
     def _number(self, key: str) -> int:
@@ -67,7 +67,7 @@ class Converter:
     def _ordered(self, theirs: View, ours: View) -> tuple[View, View]:
         return (theirs, ours) if self._side else (ours, theirs)
 
-    def _rotary(self, theirs: View, ours: View, which: str) -> Iterator[Pair]:
+    def _rotary(self, source: Source, theirs: View, ours: View, which: str) -> Iterator[Pair]:
         """Transformers keeps the two halves of each head apart, and ggml interleaves them."""
         heads = (which == "k" and self._number("attention.head_count_kv")) or self._number(
             "attention.head_count"
@@ -79,36 +79,36 @@ class Converter:
         halves, woven = theirs.reshaped((heads, 2, half, *rest)), ours.reshaped((heads, half, 2, *rest))
         if halves and woven:
             halves = halves.permuted([0, 2, 1, *range(3, len(halves.shape))])
-            yield measured(self._source, Layout(*self._ordered(halves, woven)), "rotary-order")
+            yield measured(source, Layout(*self._ordered(halves, woven)), "rotary-order")
 
-    def _padded(self, theirs: View, ours: View) -> Pair:
+    def _padded(self, source: Source, theirs: View, ours: View) -> Pair:
         rest = tuple(slice(0, size) for size in ours.shape[1:])
         fewer, more = sorted((theirs.shape[0], ours.shape[0]))
         common = (view.part((slice(0, fewer), *rest)) for view in self._ordered(theirs, ours))
-        pair = compare_views(self._source, *common).also("padded")
+        pair = compare_views(source, *common).also("padded")
         extra = (ours if ours.shape[0] == more else theirs).part((slice(fewer, more), *rest))
         trimmed = ours.shape[0] == fewer and more - fewer <= _TRIMMED * more
-        if trimmed or not measure(self._source, extra, extra).norm:
+        if trimmed or not measure(source, extra, extra).norm:
             return pair
         return Pair(pair.before, pair.after, pair.before.count, None, False)
 
-    def compare(self, before: Weight, after: Weight) -> Pair:
+    def compare(self, source: Source, before: Weight, after: Weight) -> Pair:
         """For two tensors whose names correspond."""
         if not all(weight.readable and weight.count for weight in (before, after)):
-            return compare(self._source, before, after)
+            return compare(source, before, after)
         theirs, ours = self._ordered(View.of(before), View.of(after))
         name, found, required = ours.weight.name, list[Pair](), False
         if theirs.shape != ours.shape:
             if name in _VOCABULARY and theirs.shape[1:] == ours.shape[1:]:
-                return self._padded(theirs, ours)
+                return self._padded(source, theirs, ours)
         elif rotary := _ROTARY.fullmatch(name):
-            found += self._rotary(theirs, ours, rotary[1])
+            found += self._rotary(source, theirs, ours, rotary[1])
             required = self._architecture in _ALWAYS_ROTARY and "_proj." in theirs.weight.name
         elif name.endswith("norm.weight"):
             raised = theirs.through(Formula(shift=1.0, margin=2**-22))
-            found.append(measured(self._source, Layout(*self._ordered(raised, ours)), "plus-one"))
+            found.append(measured(source, Layout(*self._ordered(raised, ours)), "plus-one"))
             required = self._architecture in _ALWAYS_PLUS_ONE
         if found and (found[0].agrees or (required and theirs.weight.name != name)):
             return found[0]
-        plain = compare(self._source, before, after)
+        plain = compare(source, before, after)
         return min([plain, *found], key=lambda pair: (not pair.agrees, pair.relative))

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from audit.diff.values.rounding import Rounding
 from audit.diff.values.source import Source, Values
-from audit.diff.values.views import Box, View, tiles
+from audit.diff.values.views import Box, View, tile_shape, tiles
 from audit.diff.weights import ValueDifference
-from parsers.reading import Array
+from parsers.reading import Array, pattern_values
 
 _RUN = 2**16
 """Elements compared at a time, few enough to stay in cache."""
 _TILE = 2**22
 """Elements read at a time where the two are stored in different orders, so that each read is still long."""
+_LARGE_TILES = threading.Semaphore(2)
+"""So many pairs may hold such tiles at once, however many cores there are."""
 _LARGEST = 1e308
 
 
@@ -67,10 +72,18 @@ def _norm(values: Array) -> float:
     return largest * math.sqrt(float(scaled.dot(scaled)))
 
 
+@cache
+def _widened() -> Array:
+    """Looking a float16 up here is over twice as fast as NumPy's cast."""
+    return pattern_values("float16").astype(np.float32)
+
+
 def _flat(values: Array, kind: np.dtype[np.generic]) -> Array:
     if not values.flags.c_contiguous:
         # Packed in its own order first: transposing straight out of a large tile misses the cache.
         values = values.copy(order="K")
+    if values.dtype == np.float16:
+        values = _widened().take(values.view(np.uint16), mode="wrap")
     flat = np.ascontiguousarray(values, kind).reshape(-1)
     return flat.view(flat.real.dtype) if kind.kind == "c" else flat
 
@@ -127,21 +140,28 @@ def _order(view: View) -> list[int]:
 
 def measure(source: Source, first: View, second: View, trial: bool = False) -> Tally:
     """A `trial` ends at once if the first values already show that the two do not agree."""
-    measurement = _Measurement(first, second)
     nearer = list(map(min, first.strides, second.strides))
     # Decoding has a high price for each run, so an encoded side is read in its own order.
     encoded = [view.strides for view in (first, second) if view.weight.tensor.encoding]
     strides = encoded[0] if len(encoded) == 1 else nearer
-    for tile in tiles(first.shape, strides, _RUN if _order(first) == _order(second) else _TILE):
+    limit = _RUN if _order(first) == _order(second) else _TILE
+
+    def add(measurement: _Measurement, tile: Box) -> int:
         ours, theirs = first.part(tile), second.part(tile)
         read = source.read(ours), source.read(theirs)
         for run in tiles(ours.shape, nearer, _RUN):
             measurement.add(read, tile, run)
-            if trial and first.count > _RUN and measurement.rounding.refuted:
-                return Tally(explained=False, finished=False)
-            trial = False
-        del read
-        source.advance(ours.count)
+        return ours.count
+
+    if trial and first.count > _RUN:
+        start = _Measurement(first, second)
+        add(start, next(tiles(tile_shape(first.shape, strides, limit), nearer, _RUN)))
+        if start.rounding.refuted:
+            return Tally(explained=False, finished=False)
+    measurement = _Measurement(first, second)
+    with _LARGE_TILES if limit == _TILE else nullcontext():
+        for tile in tiles(first.shape, strides, limit):
+            source.advance(add(measurement, tile))
     tally = measurement.tally
     tally.explained = not tally.broken and measurement.rounding.holds()
     return tally

@@ -18,6 +18,7 @@ from audit.diff.values.pairs import Pair, Pairing, compare, measured
 from audit.diff.values.recurrent import pair_gates
 from audit.diff.values.search import candidates
 from audit.diff.values.sides import Side, Weight
+from audit.diff.values.source import is_large
 from audit.diff.values.views import Layout, View
 
 _SETTLED = 0.1
@@ -25,6 +26,8 @@ _SETTLED = 0.1
 _ROUNDS = 4
 _TIED = re.compile(r"emb|wte|shared|head|^output\.|decoder\.(weight|bias)")
 """What checkpoints tie: embeddings and output layers."""
+_Attempt = tuple[Weight, Weight, bool]
+"""Two tensors, and whether samples of them are related."""
 
 
 def _in_order(
@@ -55,24 +58,37 @@ class _ByValues:
             if weight not in self._doubtful or self._doubtful[weight].relative > _SETTLED
         ]
 
-    def _attempt(self, before: Weight, after: Weight, related: bool) -> None:
-        if before in self._found or after in self._found or (before, after) in self._tried:
-            return
-        self._tried.add((before, after))
-        pair = compare(self._pairing.source, before, after)
-        rivals = [self._doubtful[weight].relative for weight in (before, after) if weight in self._doubtful]
-        if pair.agrees or (related and all(2 * pair.relative < rival for rival in rivals)):
-            self._found[before] = self._found[after] = pair
+    def _is_untried(self, before: Weight, after: Weight) -> bool:
+        return before not in self._found and after not in self._found and (before, after) not in self._tried
+
+    def _ahead(self, attempts: Sequence[_Attempt]) -> dict[tuple[Weight, Weight], Pair]:
+        """Compares, on all cores, the large pairs that will be tried if each attempt succeeds."""
+        likely: list[tuple[Weight, Weight]] = []
+        claimed: set[Weight] = set()
+        for before, after, _ in attempts:
+            if is_large(before) and claimed.isdisjoint((before, after)) and self._is_untried(before, after):
+                likely.append((before, after))
+                claimed.update((before, after))
+        return dict(zip(likely, self._pairing.source.each(compare, likely), strict=True))
+
+    def _attempt(self, attempts: Sequence[_Attempt]) -> None:
+        ahead = self._ahead(attempts)
+        for before, after, related in attempts:
+            if not self._is_untried(before, after):
+                continue
+            self._tried.add((before, after))
+            pair = ahead.get((before, after)) or compare(self._pairing.source, before, after)
+            rivals = [self._doubtful[w].relative for w in (before, after) if w in self._doubtful]
+            if pair.agrees or (related and all(2 * pair.relative < rival for rival in rivals)):
+                self._found[before] = self._found[after] = pair
 
     def pairs(self) -> list[Pair]:
         for key in (lambda w: (w.fingerprint, w.tensor.shape), lambda w: w.fingerprint):
-            for before, after in _in_order(self._open(0), self._open(1), key):
-                self._attempt(before, after, False)
+            self._attempt([(*equal, False) for equal in _in_order(self._open(0), self._open(1), key)])
         for _ in range(_ROUNDS):
             known, old, new = len(self._found), self._open(0), self._open(1)
             found = candidates(self._pairing.source, list(map(View.of, old)), list(map(View.of, new)))
-            for likeness, first, second in found:
-                self._attempt(old[first], new[second], likeness.related)
+            self._attempt([(old[first], new[second], likeness.related) for likeness, first, second in found])
             if len(self._found) == known:
                 break
         # A tensor stands for its name, so that a swap shows as a cycle.
@@ -186,19 +202,18 @@ def _refuse_lone_transposes(pairing: Pairing) -> None:
 
 
 def pair_all(pairing: Pairing) -> None:
-    converter = Converter.between(pairing.source, *pairing.sides)
+    converter = Converter.between(*pairing.sides)
     named = namesakes(*pairing.sides, converter.keys() if converter else None)
     for side in (0, 1):
         pair_gates(pairing, side)
     pair_folded(pairing, named)
     doubtful: dict[Weight, Pair] = {}
-    for before, after in named.items():
-        if pairing.is_free(before, after):
-            pair = converter.compare(before, after) if converter else compare(pairing.source, before, after)
-            if pair.agrees or pair.unreadable:
-                pairing.add([pair])
-            else:
-                doubtful[before] = doubtful[after] = pair
+    free = [both for both in named.items() if pairing.is_free(*both)]
+    for pair in pairing.source.each(converter.compare if converter else compare, free):
+        if pair.agrees or pair.unreadable:
+            pairing.add([pair])
+        else:
+            doubtful[pair.before] = doubtful[pair.after] = pair
     pairing.add(_ByValues(pairing, doubtful).pairs())
     waiting = {w for w, pair in doubtful.items() if pair.tally and pairing.is_free(pair.before, pair.after)}
     for side in (0, 1):

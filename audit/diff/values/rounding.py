@@ -107,8 +107,7 @@ def _binade(values: Array, tiny: float) -> Array:
     """The power of two at or below each magnitude, but at least `tiny`."""
     mask = 0x7F800000 if values.dtype == np.float32 else 0x7FF << 52
     powers: Array = (values.view(f"u{values.itemsize}") & mask).view(values.dtype)
-    np.maximum(powers, values.dtype.type(tiny), out=powers)
-    return powers
+    return powers.clip(tiny, math.inf, out=powers)
 
 
 def _lost_near_zero(wide: Array, narrow: Array, kind: Precision) -> Array:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from audit.cores import Work
 from audit.diff.values.rounding import steps_of
 from audit.diff.values.sides import Weight
 from audit.diff.values.views import WHOLE, View, has_own_strides
@@ -24,6 +25,7 @@ _WHOLE_ENCODED = 2**21
 _KEPT_BYTES = 24 * 2**20
 _GAP = 256
 """Reading so many elements too many costs less than another call."""
+_Result = TypeVar("_Result")
 
 
 class Values(NamedTuple):
@@ -56,6 +58,16 @@ def _is_plain(tensor: Tensor) -> bool:
     return tensor.encoding is None and DTYPES[tensor.dtype].bits >= 8 and is_row_major(tensor)
 
 
+def _plain_values(tensor: Tensor, stored: Array) -> Array:
+    kind = DTYPES[tensor.dtype]
+    return stored.view(tensor.dtype) if kind.native and tensor.dtype != "bool" else decode(tensor, stored, 0)
+
+
+def is_large(*weights: Weight) -> bool:
+    """Whether comparing them is worth a core. Over small ones, threads only wait for each other."""
+    return all(weight.count > WHOLE for weight in weights)
+
+
 def _storage(tensor: Tensor) -> Tensor:
     if not has_own_strides(tensor):
         return tensor
@@ -65,18 +77,33 @@ def _storage(tensor: Tensor) -> Tensor:
 class Source:
     """Keeps the small tensors that were read last, since pairing looks at each several times."""
 
-    def __init__(self, reader: Reader, advance: Callable[[int], None]) -> None:
-        self._reader = reader
-        self.advance = advance
-        """Hears of the elements that were compared."""
+    def __init__(self, reader: Reader, work: Work, element_bytes: float) -> None:
+        """`element_bytes` is how far one compared element advances the work."""
+        self._reader, self._work, self._element_bytes = reader, work, element_bytes
         self._kept: dict[Weight, Values] = {}
         self._kept_bytes = 0
+
+    def advance(self, elements: int) -> None:
+        self._work.advance(int(elements * self._element_bytes))
+
+    def each(
+        self, compare: Callable[[Source, Weight, Weight], _Result], pairs: Sequence[tuple[Weight, Weight]]
+    ) -> list[_Result]:
+        """Compares the large pairs on all cores, each through a source of its own."""
+
+        def job(before: Weight, after: Weight) -> _Result:
+            with Reader() as reader, np.errstate(all="ignore"):
+                return compare(Source(reader, self._work, self._element_bytes), before, after)
+
+        large = sorted((pair for pair in pairs if is_large(*pair)), key=lambda pair: -pair[0].count)
+        done = dict(zip(large, self._work.run([partial(job, *pair) for pair in large]), strict=True))
+        return [done[pair] if pair in done else compare(self, *pair) for pair in pairs]
 
     def _runs(self, weight: Weight, starts: Array, length: int) -> Values:
         """Runs of values, end to end."""
         tensor = _storage(weight.tensor)
         if _is_plain(tensor):
-            return Values(decode(tensor, self._reader.gather(tensor, starts.tolist(), length), 0), None)
+            return Values(_plain_values(tensor, self._reader.gather(tensor, starts.tolist(), length)), None)
         values, steps, filled = None, None, 0
         for start in starts.tolist():
             for at, stored in self._reader.run(tensor, start, start + length, _DECODED):
