@@ -31,6 +31,7 @@ class Settings(BaseSettings, ResourceLimits, SsoSettings):
     webhook_allow: Annotated[tuple[Network, ...], NoDecode] = ()
     max_upload_bytes: ByteSize = Field(default=ByteSize(64 * 2**30), gt=0)
     audit_concurrency: int = Field(default=2, gt=0)
+    large_audit_bytes: ByteSize = Field(default=ByteSize(2**28), gt=0)
     lease_seconds: float = Field(default=30, gt=0, le=10**6)
     client_seconds: int = Field(default=60, gt=0, le=10**6)
     log_level: Literal["debug", "info", "warning", "error"] = "info"

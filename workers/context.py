@@ -8,6 +8,7 @@ from store.blobs import Blobs, open_blobs
 from store.database.connection import Database
 from store.settings import Settings
 from workers.broker import Broker
+from workers.slots import Slots
 
 
 class Bell:
@@ -33,9 +34,10 @@ class Context:
     database: Database
     blobs: Blobs
     broker: Broker
+    slots: Slots
     ended: Bell = field(default_factory=Bell)
     stopping: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
-        return cls(settings, Database(settings), open_blobs(settings), Broker(settings))
+        return cls(settings, Database(settings), open_blobs(settings), Broker(settings), Slots(settings))

@@ -39,18 +39,17 @@ class JobKind:
 
 
 def run_next(kind: JobKind, context: Context, sandbox: Sandbox) -> bool:
-    """False if none was due."""
+    """False if none was due, or only large ones for which there is no slot."""
     if time.monotonic() < sandbox.paused_until:
         return False
-    with context.database.write() as session:
-        claim = jobs.claim_next(kind.table, session, context.settings.lease_seconds)
-    if claim is None:
-        return False
-    with structlog.contextvars.bound_contextvars(**{f"{kind.name}_id": claim.id}, attempt=claim.attempt):
-        try:
-            _attempt(kind, context, sandbox, claim)
-        except LeaseLost:
-            log.warning(f"The {kind.name} was taken over or deleted, so this attempt is discarded")
+    with context.slots.claim_next(context.database, kind.table) as claim:
+        if claim is None:
+            return False
+        with structlog.contextvars.bound_contextvars(**{f"{kind.name}_id": claim.id}, attempt=claim.attempt):
+            try:
+                _attempt(kind, context, sandbox, claim)
+            except LeaseLost:
+                log.warning(f"The {kind.name} was taken over or deleted, so this attempt is discarded")
     return True
 
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from sqlalchemy import SQLColumnExpression, select
 from sqlalchemy.orm import Session
 
 from store.database.tables import Audit, ReauditItem
@@ -13,6 +14,13 @@ claim_next = partial(jobs.claim_next, Audit)
 def count_due(session: Session, at_most: int) -> int:
     """With the jobs of reaudits, which the same threads take when no audit is due."""
     return sum(jobs.count_due(table, session, at_most) for table in (Audit, ReauditItem))
+
+
+def file_bytes(table: jobs.JobTable) -> SQLColumnExpression[int]:
+    """The size of the upload of an audit, or of a reaudit's job."""
+    if table is Audit:
+        return Audit.file_bytes
+    return select(Audit.file_bytes).where(Audit.id == ReauditItem.audit_id).scalar_subquery()
 
 
 def end(session: Session, claim: jobs.Claim, *, error: str | None = None) -> Audit:

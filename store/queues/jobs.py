@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from store.database.columns import now
@@ -36,15 +36,22 @@ def count_due(table: JobTable, session: Session, at_most: int) -> int:
 
 def claim_next(table: JobTable, session: Session, lease_seconds: float) -> Claim | None:
     """Takes the job that has been due longest: a queued one, or one whose lease has run out."""
-    time = now()
-    due = table.due_at <= time
-    oldest = select(table.id).where(due).order_by(table.due_at, table.id).limit(1)
-    job_id = session.scalar(oldest.with_for_update(skip_locked=True, key_share=True))
+    return claim(table, session, oldest_due(table, session), lease_seconds)
+
+
+def oldest_due(table: JobTable, session: Session, *conditions: ColumnElement[bool]) -> int | None:
+    """Other workers pass its row over until the transaction ends."""
+    due = select(table.id).where(table.due_at <= now(), *conditions).order_by(table.due_at, table.id)
+    return session.scalar(due.limit(1).with_for_update(skip_locked=True, key_share=True))
+
+
+def claim(table: JobTable, session: Session, job_id: int | None, lease_seconds: float) -> Claim | None:
     if job_id is None:
         return None
+    time = now()
     attempt = session.scalar(
         update(table)
-        .where(table.id == job_id, due)
+        .where(table.id == job_id, table.due_at <= time)
         .values(
             status="running",
             attempts=table.attempts + 1,

@@ -19,12 +19,12 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it takes file l
 
 
 @contextmanager
-def held_audit(ledger, **options):
+def held_audit(ledger, padding=0, **options):
     """Gives the id of an audit whose worker waits to open the weights, until the block ends.
 
     Linux makes it wait for our lease on that file, for up to /proc/sys/fs/lease-break-time (45 seconds).
     """
-    files, blobs = broken_model(), FileBlobs(ledger.service.data_dir / "blobs")
+    files, blobs = broken_model(padding), FileBlobs(ledger.service.data_dir / "blobs")
     # Sent beforehand, since an upload compares its files with those that are stored.
     hashes = ledger.put_blobs(files)
     with blobs.open(hashes["net.bin"]) as stream:
