@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from audit.report import Report, overall_verdict
 
@@ -18,16 +19,18 @@ _SCHEME = re.compile(r"[a-z][a-z0-9]+://?")
 class Form:
     media_type: str
     suffix: str
+    tensors: Literal["none", "dtypes", "all"] = "none"
+    """Which of a report's tensors it reads. For `dtypes`, one of each element type in each part is enough."""
 
 
 FORMS = {
     "text": Form("text/plain", ".txt"),
-    "json": Form("application/json", ".json"),
+    "json": Form("application/json", ".json", "all"),
     "markdown": Form("text/markdown", ".md"),
     "sarif": Form("application/sarif+json", ".sarif"),
     "junit": Form("application/xml", ".xml"),
-    "cyclonedx": Form("application/vnd.cyclonedx+json", ".cdx.json"),
-    "html": Form("text/html", ".html"),
+    "cyclonedx": Form("application/vnd.cyclonedx+json", ".cdx.json", "dtypes"),
+    "html": Form("text/html", ".html", "all"),
 }
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -13,12 +14,26 @@ from audit.report import overall_verdict
 from audit.rules.catalogue import RULES
 from parsers import phrases
 
+_HEIGHT = 18
+
 
 def _shown(value: object) -> object:
     return plain.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
+def _outline(counts: Sequence[int]) -> Markup:
+    """The path of a histogram, with bars of width 1."""
+    top = max(counts) or 1
+    bars = "".join([f"V{_HEIGHT - math.ceil(_HEIGHT * count / top)}h1" for count in counts])
+    return Markup(f"M0 {_HEIGHT}{bars}V{_HEIGHT}z")
+
+
 def render(subjects: Sequence[Subject]) -> str:
+    return "".join(pieces(subjects))
+
+
+def pieces(subjects: Sequence[Subject]) -> Iterator[str]:
+    """It goes through each report's tensors once, and keeps none."""
     environment = Environment(
         loader=PackageLoader("audit.exports", "."),
         autoescape=True,
@@ -27,11 +42,13 @@ def render(subjects: Sequence[Subject]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("report.html").render(
+    return environment.get_template("report.html").generate(
         subjects=sorted(subjects, key=lambda subject: subject.report["verdict"] == "pass"),
         verdict=overall_verdict([subject.report for subject in subjects]),
         rules=RULES,
         plain=plain,
+        outline=_outline,
+        height=_HEIGHT,
         phrases=phrases,
         type_text=interface.type_text,
     )

@@ -1,14 +1,12 @@
 """What an audit's stored files hold: the files themselves, and a tensor's values."""
 
 import base64
-import errno
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
 
-import structlog
 from apiflask import APIBlueprint, HTTPError
 from flask import Response, jsonify, request
 from pydantic import Field
@@ -24,6 +22,7 @@ from service.auth import requires
 from service.bodies import CHUNK_BYTES
 from service.openapi import documented_as
 from service.state import context, reading, writing
+from service.streaming import aborting_on
 from service.waiting import wait_until
 from store.blobs import files
 from store.blobs.integrity import (
@@ -34,7 +33,6 @@ from store.blobs.integrity import (
     verified_chunks,
     verify,
 )
-from store.database.connection import Database
 from store.database.tables import AuditFile, TensorRead
 from store.errors import NotFound
 from store.inventory.audits import get_audit
@@ -44,7 +42,6 @@ from store.results.parts import tensor_part
 from workers.broker import READS
 
 blueprint = APIBlueprint("contents", __name__, tag="Results")
-log = structlog.get_logger()
 
 MAX_VALUES = 10_000
 _READ_SECONDS = 25
@@ -124,15 +121,6 @@ def _open_checked(file: AuditFile) -> tuple[Inspected, BinaryIO]:
             raise ContentLost(Inspected(blob.sha256, blob.bytes, "absent")) from None
 
 
-def _whole_file(database: Database, blob: Inspected, stream: BinaryIO) -> Iterator[bytes]:
-    try:
-        yield from verified_chunks(database, blob, stream)
-    except (ContentLost, OSError) as error:
-        log.error("A download was aborted", sha256=blob.sha256, error=repr(error))
-        # The status has been sent, so only a closed connection can tell the client. gunicorn logs no EPIPE.
-        raise BrokenPipeError(errno.EPIPE, "The download was aborted") from None
-
-
 @blueprint.get("/audits/<int:audit_id>/files")
 @requires("read")
 @blueprint.output(FilePage)
@@ -179,7 +167,8 @@ def get_file(audit_id: int, path: str) -> BaseResponse:
         stream.close()
         raise
     if response.status_code == 200:
-        response.response = _whole_file(context().database, blob, stream)
+        chunks = verified_chunks(context().database, blob, stream)
+        response.response = aborting_on(chunks, ContentLost, OSError, sha256=blob.sha256)
         response.direct_passthrough = False
         response.call_on_close(stream.close)
     return response

@@ -13,10 +13,11 @@ from service.api.schemas import PageOf, PageQuery, PartQuery, replying_with
 from service.auth import requires
 from service.openapi import documented_as
 from service.state import reading
+from service.streaming import detached_reading
 from store.database.tables import GraphKind
 from store.inventory.audits import get_audit
 from store.results import analyses, parts, reports
-from store.results.tensor_rows import all_tensors
+from store.results.tensor_rows import StoredTensors
 
 blueprint = APIBlueprint("results", __name__, tag="Results")
 
@@ -73,9 +74,10 @@ def list_tensors(audit_id: int, query: TensorQuery) -> Response:
     with reading() as session:
         audit = get_audit(session, audit_id)
         analysis_id, part = reports.analysis_id_of(audit), parts.part_number(session, audit, query.part)
-        if query.format == "csv":
-            table = "".join(csv_lines(all_tensors(session, analysis_id, part)))
-            return export(audit, table, "text/csv", "-tensors.csv", "attachment")
+    if query.format == "csv":
+        table = csv_lines(StoredTensors(detached_reading(), analysis_id, part))
+        return export(audit, table, "text/csv", "-tensors.csv", "attachment")
+    with reading() as session:
         page = analyses.list_tensors(session, analysis_id, query.window, part)
     return jsonify(items=page.items, next=page.next)
 
