@@ -13,6 +13,9 @@ from audit.report import Description, Finding, TensorEntry, model_bytes
 from parsers.phrases import count_of
 from parsers.problems import RuleId
 
+TENSOR_FIELDS = ("name", "dtype", "shape", "count", "role", "node", "graph", "file", "offset", "part")
+"""All that judging a model or a bundle reads of its tensors."""
+
 _BULK = 0.1
 _NO_BASELINE = "was not applied: this model has no baseline to compare with."
 

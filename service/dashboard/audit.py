@@ -26,6 +26,8 @@ from store.results.related import find_related
 blueprint = Blueprint("audit", __name__)
 
 _RELATIVES = 8
+_TENSOR_FIELDS = ("name", "dtype", "bytes", "node", "graph", "file", "offset", "fingerprint")
+"""Those that the byte maps and the costs read."""
 
 
 @blueprint.get("/audits/<int:audit_id>")
@@ -35,18 +37,19 @@ def page(audit_id: int) -> str:
         audit = get_audit(session, audit_id)
         if audit.analysis_id is None:
             return render_template("audit/unfinished.html", audit=audit)
-        selection = selection_of(session, audit, tensors=True)
+        relatives = find_related(session, audit, _RELATIVES)
+        selection = selection_of(session, audit, tensor_fields=_TENSOR_FIELDS)
         report, number = selection.report, selection.number
         graph = None if number is None else load_graph(session, audit.analysis_id, "stored", number)
         earlier = first_seen.earlier_audits(session, audit)
         since = first_seen.of_findings(session, audit, earlier, report["findings"])
-        relatives = find_related(session, audit, _RELATIVES)
         files = files_of(session, audit.id)
         deployment = None if selection.entry else deployment_of(session, audit, files)
     uses = file_uses(report)
     if selection.entry:
         files = [file for file in files if uses[file.path].role != "kept"]
-    tensor_names = {tensor["name"] for tensor in report["tensors"]}
+    in_findings = {finding["tensor"] for finding in report["findings"]}
+    tensor_names = {tensor["name"] for tensor in report["tensors"] if tensor["name"] in in_findings}
     several_graphs = graph is not None and any(scope.parent for scope in all_scopes(graph))
     costs = None if number is None else costs_of(report, graph)
     return render_template(

@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 from audit.parts import split
 from audit.report import Part, Report
 from store.database.tables import Audit
+from store.results import tensor_rows
 from store.results.parts import part_number
 from store.results.reports import analysis_id_of, load_report
-from store.results.tensor_rows import all_tensors
 
 blueprint = Blueprint("bundles", __name__)
 
@@ -34,15 +34,15 @@ class Selection:
         return self.parts[self.number]["entry"] if self.parts and self.number is not None else None
 
 
-def selection_of(session: Session, audit: Audit, *, tensors: bool = False) -> Selection:
-    """`tensors` loads those of the chosen part, or all."""
+def selection_of(session: Session, audit: Audit, *, tensor_fields: Sequence[str] = ()) -> Selection:
+    """With `tensor_fields` it loads those fields of the chosen part's tensors, or of all."""
     report = load_report(session, audit, tensors=False)
     parts, entry = report.get("parts", []), request.args.get("part") or None
     number = part_number(session, audit, entry) if parts else 0
     if parts and entry:
         report = split(report)[entry]
-    if tensors:
-        report["tensors"] = list(all_tensors(session, analysis_id_of(audit), number))
+    if tensor_fields:
+        report["tensors"] = tensor_rows.tensor_fields(session, analysis_id_of(audit), tensor_fields, number)
     return Selection(report, parts, number)
 
 

@@ -4,26 +4,21 @@ Whether a file has the wrong length is taken from its findings, and never worked
 may be compressed, go on in the next shard, or be lost with the end of the file.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 
 from audit.phrases import size_text
-from audit.report import Description, Finding, Severity, TensorEntry
+from audit.report import Description, Finding, TensorEntry
 from parsers.phrases import count_of
 from parsers.problems import RuleId
+from service.dashboard.file_lengths import Length, length_of
 
 _SLOTS = 120
 """Neighbours that together fill less than one of this many parts of the map are drawn as one."""
-
-_LABELS: dict[str, str] = {
-    RuleId.SIZE_MISMATCH: "Wrong size",
-    RuleId.WEIGHTS_MISSING: "Missing weights",
-    RuleId.CORRUPT: "Damaged",
-    RuleId.HOLE: "Has a hole",
-    RuleId.LFS_POINTER: "A Git LFS pointer",
-}
-"""For an error that says nothing of where the file should end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,21 +54,7 @@ class Hole:
     tone: str
 
 
-@dataclass(frozen=True, slots=True)
-class Length:
-    """What a finding says of the length of a file."""
-
-    label: str | None = None
-    short: bool = False
-    needed: int | None = None
-    """The size that it should have, where that is known."""
-    at_least: bool = False
-    """A truncated file has lost the records that would give its full size."""
-    severity: Severity = "error"
-    waived: bool = False
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ByteMap:
     path: str
     size: int
@@ -88,10 +69,10 @@ class ByteMap:
     def label(self) -> str | None:
         return self.length.label
 
-    @property
+    @cached_property
     def extent(self) -> int:
         # Where nothing shows how much is missing, a twentieth of the map stands for it.
-        known = max(self.size, self.length.needed or 0, *(layer.end for layer in self.layers))
+        known = max(self.size, self.length.needed or 0, max((layer.end for layer in self.layers), default=0))
         return known + known // 20 + 1 if self.length.short and known == self.size else max(known, 1)
 
     @property
@@ -152,15 +133,18 @@ class ByteMap:
 
     @property
     def drawn(self) -> list[Span]:
-        spans: list[Span] = []
-        extent = self.extent
+        runs: list[list[Span]] = []
         for layer in self.layers:
-            last = spans[-1] if spans else None
-            if last and last.has_error == layer.has_error and (layer.end - last.start) * _SLOTS < extent:
-                spans[-1] = replace(last, end=max(last.end, layer.end), layers=last.layers + 1)
+            first = runs[-1][0] if runs else None
+            if (
+                first
+                and first.has_error == layer.has_error
+                and (layer.end - first.start) * _SLOTS < self.extent
+            ):
+                runs[-1].append(layer)
             else:
-                spans.append(layer)
-        return spans
+                runs.append([layer])
+        return [replace(run[0], end=max(layer.end for layer in run), layers=len(run)) for run in runs]
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,58 +228,26 @@ def _present(
     is_estimate = any(tensor["dtype"] == "unknown" for tensor in tensors)
     unread_ends = ((t["offset"] or 0) + t["bytes"] for t in tensors if t["fingerprint"] is None)
     reach = None if is_estimate else max(unread_ends, default=None)
-    lengths = [replace(found, waived=f["waived"]) for f in own if (found := _length(f, size, reach))]
-    lengths += [
-        Length(_LABELS[f["rule"]], waived=f["waived"])
-        for f in sorted(own, key=lambda f: f["waived"])
-        if f["severity"] == "error" and f["rule"] in _LABELS
-    ]
-    length = next(iter(lengths), Length())
+    length = length_of(own, size, reach)
     holes = [
         Hole(start, start + count, "waived" if f["waived"] else f["severity"])
         for f in own
         if f["rule"] == RuleId.HOLE and (start := f["offset"]) is not None and (count := f["expected_bytes"])
     ]
-    layers = [
-        replace(span, zeroed=sum(max(min(span.end, h.end) - max(span.start, h.start), 0) for h in holes))
-        for span in _layers(tensors, size, tensor_errors, short=length.short)
-    ]
+    layers = _layers(tensors, size, tensor_errors, short=length.short)
+    _count_zeroed(layers, holes)
     return ByteMap(path, size, layers, length, False, is_estimate, holes)
 
 
-def _length(finding: Finding, size: int, reach: int | None) -> Length | None:
-    """`reach` is the end of the last tensor that could not be read, if the sizes of all are known."""
-    rule, offset = finding["rule"], finding["offset"]
-    expected, actual = finding["expected_bytes"], finding["actual_bytes"]
-    if rule not in (RuleId.SIZE_MISMATCH, RuleId.CORRUPT, RuleId.INCOMPLETE):
-        return None
-    corrupt = rule == RuleId.CORRUPT
-    truncated = Length("Truncated", short=True, at_least=True, severity=finding["severity"])
-    if expected is None or actual is None or expected == actual:
-        if offset != size:
-            return None
-        # A zip without its directory may just as well be damaged at its end.
-        return replace(truncated, label="Truncated or damaged") if actual is None else truncated
-    # The numbers are those of the file, of all the shards of a group, or of one tensor.
-    if actual == size and (finding["tensor"] is None or offset != 0):
-        if corrupt and expected > size:
-            return replace(truncated, needed=expected)
-        return replace(_exact(size, expected), severity=finding["severity"])
-    if finding["tensor"] is None and offset is None:
-        amount = count_of(abs(actual - expected), "byte")
-        return Length(f"The shards have {amount} too {'many' if actual > expected else 'few'}")
-    if offset is None or actual > expected or not (offset >= size or offset + actual == size):
-        return None
-    if corrupt:
-        return truncated
-    if reach is None or reach <= size:
-        return Length("Too short", short=True)
-    return _exact(size, max(reach, offset + expected))
-
-
-def _exact(size: int, needed: int) -> Length:
-    amount = count_of(abs(needed - size), "byte")
-    return Length(f"{amount} {'short' if needed > size else 'left over'}", needed > size, needed)
+def _count_zeroed(layers: list[Span], holes: Iterable[Hole]) -> None:
+    """Layers are in the order of their starts. They may overlap, as tied weights do."""
+    reached = list(accumulate((layer.end for layer in layers), max))
+    for hole in holes:
+        after = bisect_left(layers, hole.end, key=lambda layer: layer.start)
+        for position in range(bisect_right(reached, hole.start), after):
+            layer = layers[position]
+            if (zeroed := min(layer.end, hole.end) - max(layer.start, hole.start)) > 0:
+                layers[position] = replace(layer, zeroed=layer.zeroed + zeroed)
 
 
 def _layers(tensors: Iterable[TensorEntry], size: int, tensor_errors: _Errors, *, short: bool) -> list[Span]:

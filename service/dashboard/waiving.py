@@ -16,6 +16,7 @@ from store.database.columns import now
 from store.database.tables import Audit
 from store.results.analyses import load_analysis
 from store.results.reports import analysis_id_of, baseline_models, load_report
+from store.results.tensor_rows import tensor_fields
 
 
 def subject_of(finding: Finding, stored: Container[str], several_graphs: bool) -> str | None:
@@ -37,10 +38,12 @@ def all_findings(session: Session, audit: Audit, rule: str) -> Iterable[Finding]
     analysis_id = analysis_id_of(audit)
     if not rule.startswith("policy."):
         return every_finding(load_analysis(session, analysis_id, tensors=False))
-    report = load_report(session, audit)
+    report = load_report(session, audit, tensors=False)
+    policy = parse_policy(report["policy"]["text"] or "", report["policy"]["source"])
+    if policy.allowed_dtypes is not None:
+        report["tensors"] = tensor_fields(session, analysis_id, policy_rules.TENSOR_FIELDS)
     models, baselines = split(report), baseline_models(session, audit, report)
     partners = pair([baseline["entry"] or "" for baseline in baselines], list(models))
-    policy = parse_policy(report["policy"]["text"] or "", report["policy"]["source"])
     checks = (
         policy_rules.check(model, policy, None if partner is None else baselines[partner])
         for model, partner in zip(models.values(), partners, strict=True)

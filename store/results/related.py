@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from audit.diff.figures import is_distinctive
-from audit.report import TensorEntry
 from store.database.tables import Audit, Tensor
 from store.inventory.audits import get_audit
 from store.results.reports import analysis_id_of
+from store.results.tensor_rows import all_tensors
 
 # These bound the work, however large the store. Their product stays under SQLite's 32,766 parameters.
 PROBES = 60
@@ -30,13 +31,21 @@ class Relative:
     """Of the elements of the asking audit's telling tensors, equal copies counted once."""
 
 
+class _Size(NamedTuple):
+    elements: int
+    bytes: int
+
+
 def find_related(session: Session, audit: Audit, limit: int = 20) -> list[Relative]:
     """One for each model, the closest first."""
-    tensors = session.scalars(select(Tensor.document).filter_by(analysis_id=analysis_id_of(audit)))
-    ours = {key: tensor for tensor in tensors if (key := tensor["fingerprint"]) and is_distinctive(tensor)}
+    ours = {
+        fingerprint: _Size(tensor["count"], tensor["bytes"])
+        for tensor in all_tensors(session, analysis_id_of(audit))
+        if (fingerprint := tensor["fingerprint"]) and is_distinctive(tensor)
+    }
     scores: Counter[int] = Counter()
     for fingerprint in _probes(ours):
-        scores.update(dict.fromkeys(_holders(session, fingerprint), ours[fingerprint]["count"]))
+        scores.update(dict.fromkeys(_holders(session, fingerprint), ours[fingerprint].elements))
     best: dict[int, int] = {}
     candidates = _audits_of(session, scores, audit.model_id)
     for model_id, _, audit_id in sorted(candidates, key=lambda row: (scores[row[1]], row[2]), reverse=True):
@@ -45,9 +54,9 @@ def find_related(session: Session, audit: Audit, limit: int = 20) -> list[Relati
     return sorted(relatives, key=lambda relative: -relative.share)
 
 
-def _probes(ours: Mapping[str, TensorEntry]) -> list[str]:
+def _probes(ours: Mapping[str, _Size]) -> list[str]:
     """The largest tensors, and an even spread of the rest."""
-    by_size = sorted(ours, key=lambda fingerprint: -ours[fingerprint]["count"])
+    by_size = sorted(ours, key=lambda fingerprint: -ours[fingerprint].elements)
     half = PROBES // 2
     rest = by_size[half:]
     return by_size[:half] + rest[:: max(-(-len(rest) // half), 1)]
@@ -79,8 +88,8 @@ def _audits_of(session: Session, analysis_ids: Collection[int], but_model: int) 
     return [(model_id, analysis_id, audit_id) for model_id, analysis_id, audit_id in rows]
 
 
-def _measured(session: Session, other: Audit, ours: Mapping[str, TensorEntry]) -> Relative:
+def _measured(session: Session, other: Audit, ours: Mapping[str, _Size]) -> Relative:
     theirs = set(session.scalars(select(Tensor.fingerprint).filter_by(analysis_id=other.analysis_id)))
-    shared = [tensor for fingerprint, tensor in ours.items() if fingerprint in theirs]
-    share = sum(tensor["count"] for tensor in shared) / sum(tensor["count"] for tensor in ours.values())
-    return Relative(other, len(shared), sum(tensor["bytes"] for tensor in shared), share)
+    shared = [size for fingerprint, size in ours.items() if fingerprint in theirs]
+    share = sum(size.elements for size in shared) / sum(size.elements for size in ours.values())
+    return Relative(other, len(shared), sum(size.bytes for size in shared), share)
