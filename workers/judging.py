@@ -1,15 +1,18 @@
 """The two steps that audits and reaudits share: analyse in the sandbox or reuse, then judge."""
 
+import json
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
 from audit.bundles import judge_upload
 from audit.findings import failed_analysis
 from audit.report import Analysis, FileEntry, Report
+from audit.rules.policy import TENSOR_FIELDS
 from audit.serialised import SerialisedAnalysis
+from audit.slim_tensors import slim_tensors
 from audit.targets import parse_targets
 from parsers.problems import RuleId
 from store.blobs.files import files_of
@@ -18,7 +21,7 @@ from store.database.tables import Audit, AuditFile, Model
 from store.inventory.applied_policy import Applied, applied_policy
 from store.inventory.models import get_model
 from store.inventory.waivers import has_team_waivers, waivers_for
-from store.results import analyses
+from store.results import analyses, tensor_rows
 from store.results.hints import with_history
 from store.results.reports import baseline_models
 from workers.contents import check_files, run_on_files
@@ -32,6 +35,7 @@ _BROKEN_DELAY_SECONDS = 3
 @dataclass(frozen=True, slots=True)
 class Analysed:
     analysis: Analysis
+    """Its tensors have only the fields that are needed to judge and to store it."""
     rows: int | analyses.PackedAnalysis
     """The id of the stored analysis, or the rows of a new one."""
     unfinished: str | None = None
@@ -54,7 +58,7 @@ def analyse_audit(
         hashes = {file.path: file.sha256 for file in files}
         key = analyses.analysis_key(hashes, audit.entry, audit.input_shapes, installation)
         stored = analyses.find_analysis(session, key)
-        known = None if stored is None else analyses.load_analysis(session, stored)
+        known = None if stored is None else _load_stored(session, stored)
     if stored and known:
         check_files(context, files, cancelled)
         return Analysed(known, stored)
@@ -63,6 +67,19 @@ def analyse_audit(
     reusable = not unfinished and sandbox.installation(cancelled) == installation
     rows = analyses.pack_analysis(serialised, analysis, key if reusable else None)
     return Analysed(analysis, rows, unfinished)
+
+
+def _load_stored(session: Session, analysis_id: int) -> Analysis:
+    analysis = analyses.load_analysis(session, analysis_id, tensors=False)
+    analysis["tensors"] = tensor_rows.tensor_fields(session, analysis_id, TENSOR_FIELDS)
+    return analysis
+
+
+def _load_new(serialised: SerialisedAnalysis) -> Analysis:
+    analysis = replace(serialised, tensors=[]).load()
+    fields = (*TENSOR_FIELDS, *tensor_rows.COLUMNS)
+    analysis["tensors"] = slim_tensors(map(json.loads, serialised.tensors), fields)
+    return analysis
 
 
 def _analyse(
@@ -76,9 +93,10 @@ def _analyse(
     hashes = {file.path: file.sha256 for file in files}
     arguments = {"entry": audit.entry, "input_shapes": audit.input_shapes, "hashes": hashes}
     try:
-        answer = run_on_files(context, sandbox, "analyse", files, arguments, cancelled, hash_all=True)
-        serialised = SerialisedAnalysis.from_bytes(answer)
-        analysis = serialised.load()
+        serialised = SerialisedAnalysis.from_bytes(
+            run_on_files(context, sandbox, "analyse", files, arguments, cancelled, hash_all=True)
+        )
+        analysis = _load_new(serialised)
         if crash := next((f for f in analysis["findings"] if f["rule"] == RuleId.AUDIT_FAILED), None):
             _require_working_installation(sandbox, cancelled)
             return serialised, analysis, crash["message"]

@@ -187,10 +187,10 @@ def _stop_sandbox(control_socket: socket.socket) -> int | None:
 
 
 def _result(answer: bytearray, exit_code: int | None) -> bytes:
-    line, complete, result = bytes(answer).partition(b"\n")
-    header = json.loads(line) if complete else {}
-    if header.get("length") == len(result):
-        return result
+    start = answer.find(b"\n") + 1
+    header = json.loads(answer[:start]) if start else {}
+    if header.get("length") == len(answer) - start:
+        return bytes(memoryview(answer)[start:])
     if "out_of_memory" in header:
         raise OutOfMemory
     if "error" in header:

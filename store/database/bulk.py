@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 from sqlalchemy import JSON, ColumnElement, bindparam, column, table
@@ -18,8 +19,8 @@ _BATCH = 1000
 @dataclass(frozen=True, slots=True)
 class PackedRows:
     table: type[Base]
-    rows: list[dict[str, object]]
-    """JSON columns hold their text."""
+    rows: Iterable[dict[str, object]]
+    """JSON columns hold their text. A transaction that is tried again goes through them again."""
 
 
 def pack_rows(target: type[Base], rows: Iterable[Mapping[str, object]]) -> PackedRows:
@@ -45,5 +46,7 @@ def among(key: ColumnElement[int] | QueryableAttribute[int], ids: Iterable[int])
     return key.in_(bindparam(None, sorted(ids), key.type, literal_execute=True))
 
 
-def batches(rows: Sequence[_Row]) -> Iterator[Sequence[_Row]]:
-    return (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
+def batches(rows: Iterable[_Row]) -> Iterator[Sequence[_Row]]:
+    rest = iter(rows)
+    while batch := list(islice(rest, _BATCH)):
+        yield batch

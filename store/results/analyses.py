@@ -18,23 +18,9 @@ from store.database.bulk import PackedRows, insert_rows
 from store.database.connection import insert
 from store.database.paging import Page, Window, fetch_page
 from store.database.tables import Graph, GraphKind, StoredAnalysis, Tensor
-from store.results.tensor_rows import all_tensors, tensors_in
+from store.results.tensor_rows import NewRows, all_tensors, tensors_in
 
 _GRAPH_FIELDS: dict[GraphKind, str] = {"stored": "graph", "runtime": "runtime_graph"}
-_TENSOR_COLUMNS = (
-    "name",
-    "dtype",
-    "count",
-    "bytes",
-    "min",
-    "max",
-    "mean",
-    "std",
-    "zeros",
-    "nan",
-    "inf",
-    "fingerprint",
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,13 +58,10 @@ def pack_analysis(serialised: SerialisedAnalysis, analysis: Analysis, key: str |
         if text
     ]
     numbers: dict[object, int] = {part["entry"]: n for n, part in enumerate(analysis.get("parts", ()))}
-    entries: Sequence[Mapping[str, object]] = analysis["tensors"]
-    tensors = [
-        {"position": position, "part": numbers.get(tensor.get("part"), 0), "document": text}
-        | {name: tensor[name] for name in _TENSOR_COLUMNS}
-        for position, (text, tensor) in enumerate(zip(serialised.tensors, entries, strict=True))
+    parts = [
+        PackedRows(Graph, graphs),
+        PackedRows(Tensor, NewRows(serialised.tensors, analysis["tensors"], numbers)),
     ]
-    parts = [PackedRows(Graph, graphs), PackedRows(Tensor, tensors)]
     return PackedAnalysis(key, analysis["analyser"], _compress_text(serialised.rest), parts)
 
 

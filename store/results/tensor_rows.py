@@ -1,8 +1,9 @@
-"""Reads all the tensors of an analysis a batch at a time, since there may be 100,000 of them."""
+"""Writes and reads the tensors of an analysis a batch at a time, since there may be 100,000 of them."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Text, and_, cast, func, select, true
 from sqlalchemy.orm import Session
@@ -13,8 +14,39 @@ from store.database.tables import Tensor
 from store.errors import NotFound
 
 BATCH = 1000
+COLUMNS = (
+    "name",
+    "dtype",
+    "count",
+    "bytes",
+    "min",
+    "max",
+    "mean",
+    "std",
+    "zeros",
+    "nan",
+    "inf",
+    "fingerprint",
+)
+"""The fields of an entry that are columns too."""
 
 Reading = Callable[[], AbstractContextManager[Session]]
+
+
+@dataclass(frozen=True, slots=True)
+class NewRows:
+    """The rows to insert, made as they are asked for."""
+
+    texts: Sequence[str]
+    entries: Sequence[Mapping[str, object]]
+    """They need only `COLUMNS` and `part`."""
+    part_numbers: Mapping[object, int]
+
+    def __iter__(self) -> Iterator[dict[str, object]]:
+        for position, (text, entry) in enumerate(zip(self.texts, self.entries, strict=True)):
+            row = {name: entry[name] for name in COLUMNS}
+            row.update(position=position, part=self.part_numbers.get(entry.get("part"), 0), document=text)
+            yield row
 
 
 def tensors_in(analysis_id: int, part: int | None) -> ColumnElement[bool]:
