@@ -70,7 +70,7 @@ class Server:
         if not url:
             raise NoVerdict("Set WEIGHBRIDGE_URL to the server's address.")
         if not token:
-            raise NoVerdict("Set WEIGHBRIDGE_TOKEN to an access token.")
+            raise NoVerdict("Set WEIGHBRIDGE_TOKEN to a token. The dashboard creates one under Settings.")
         if not token.isascii() or not token.isprintable():
             raise NoVerdict("WEIGHBRIDGE_TOKEN contains characters that are not valid in a token.")
         try:

@@ -97,7 +97,7 @@ def pull(reference: str, folder: Path, timeout: float, url: str | None) -> None:
 
     REF is an alias, a version, `latest` or `audit:ID`. FOLDER is new, empty, or holds an earlier pull of the
     model. It changes only once every file has arrived with the right hash, and gets model.sig if the audit
-    was promoted. A pull that was cut continues when it is run again.
+    was promoted. An interrupted pull resumes when it is run again.
 
     \b
     Example:

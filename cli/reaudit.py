@@ -121,7 +121,7 @@ def reaudit(
     cancel: int | None,
     url: str | None,
 ) -> None:
-    """Judge stored models by today's rules and policies.
+    """Audit stored models again by the current rules.
 
     It takes the latest and the aliased audits of each model whose name matches, and needs a token with the
     scope admin. Exits 1 if a verdict turns to fail, else 2 if an upload could not be judged or no model

@@ -146,7 +146,9 @@ def _is_failure(answer: Answer) -> bool:
 @options.exclude
 @options.show_all
 def targets(paths: tuple[Location, ...], format_name: str, exclude: tuple[str, ...], show_all: bool) -> None:
-    """List the known runtimes, or the releases that load a model and why the others do not.
+    """List runtimes, or the releases that load a model.
+
+    With a path, it also says why the other releases do not load the model.
 
     Paths are as for `check`. Exits 0 unless a model is broken or no known release loads it, which gives 1.
     Exits 2 if there is no answer.

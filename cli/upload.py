@@ -177,7 +177,7 @@ def fetch_outcome(
 @click.option("--commit", help="The commit to record. Default: from the CI system.")
 @click.option("--branch", help="The branch to record. Default: from the CI system.")
 @click.option("--ci-url", help="A link to the CI run. Default: from the CI system.")
-@click.option("--repository-url", help="Its address, for a link to the commit. Default: from the CI system.")
+@click.option("--repository-url", help="The git repository, to link the commit. Default: from the CI system.")
 @click.option(
     "--pull-request/--no-pull-request",
     default=None,

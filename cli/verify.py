@@ -97,7 +97,7 @@ def check_signature(model: Path, signature: Path, key: PublicKey, name: str | No
     required=True,
     metavar="PEM",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A file with the public key, as GET /api/v1/signing-key gives it.",
+    help="The server's public key. Get it from Settings in the dashboard, or GET /api/v1/signing-key.",
 )
 @click.option("--model", metavar="NAME", help="Also require that it was signed as this model.")
 @click.option("--signature", type=click.Path(path_type=Path), help="Default: model.sig in FOLDER.")

@@ -202,7 +202,7 @@ def pull(
     Args:
         reference: `NAME@REF`, where REF is an alias, a version or `latest`.
         folder: A new or empty folder, or one that holds an earlier pull of the model. It changes only once
-            all files are whole. A call that was cut continues when it is repeated.
+            all files are whole. An interrupted call resumes when it is repeated.
         timeout: Seconds to wait for a server that went down.
         url: The server's address. By default, WEIGHBRIDGE_URL.
         token: A token with the read scope. By default, WEIGHBRIDGE_TOKEN.

@@ -199,6 +199,10 @@ def _clipped(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width // 3]}...{text[-(width - width // 3 - 3) :]}"
 
 
+def _clipped_sentence(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
 def as_text(diff: Diff, title: str, screen: Screen | None = None, failures: Sequence[str] = ()) -> str:
     diff, screen = _current(diff), screen or Screen()
     lines = list(screen.row("DIFF".ljust(_LABEL), f"{diff['answer']} ({title})", "strong", "strong"))
@@ -207,7 +211,8 @@ def as_text(diff: Diff, title: str, screen: Screen | None = None, failures: Sequ
     room = max(screen.width - _LABEL - 1, 30)
     for label, text in _rows(diff, screen):
         whole = screen.everything or label in ("size", "ops", "lineage", "part")
-        row = text if whole else _clipped(printable(text), room)
+        clip = _clipped_sentence if label in ("new", "fixed") else _clipped
+        row = text if whole else clip(printable(text), room)
         lines += screen.row(label.ljust(_LABEL), row, "error" if label == "new" else "faint")
     return "\n".join(lines) + "\n"
 

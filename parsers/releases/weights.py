@@ -24,7 +24,7 @@ _DAMAGE = (
     *(RuleId.CORRUPT, RuleId.UNRECOGNIZED, RuleId.LFS_POINTER, RuleId.LIMIT, RuleId.PATH_ESCAPE),
     *(RuleId.WEIGHTS_MISSING, RuleId.SIZE_MISMATCH, RuleId.CONFIG_MISMATCH, RuleId.AUDIT_FAILED),
 )
-_DAMAGED = "The weights have an error that comes first."
+_DAMAGED = "Fix the error in the weights first."
 
 
 def _is_error(problem: Problem) -> bool:
