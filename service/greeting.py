@@ -1,4 +1,4 @@
-"""What `serve` prints once it is ready: the address, a login link and a command to paste."""
+"""What `serve` prints once it is ready: the address, a login link and commands to paste."""
 
 import re
 import shlex
@@ -11,9 +11,11 @@ from service.problems import API_PREFIX
 def greeting(url: str, data_dir: Path, startup_token: str | None, sample: Sequence[Path]) -> str:
     if startup_token:
         link, header = f"{url}/login?token={startup_token}", f"'Authorization: Bearer {startup_token}'"
-        note = "The link and the command work for 24 hours. For CI, run: weighbridge token create NAME"
+        token = f" WEIGHBRIDGE_TOKEN={startup_token}"
+        note = "This token works for 24 hours. For CI, run: weighbridge token create NAME"
     else:
         link, header = f"{url}/login", '"Authorization: Bearer $WEIGHBRIDGE_TOKEN"'
+        token = ""
         note = "To create a token, run: weighbridge token create NAME"
     fields = ["model=my-model", *(_file_field(path) for path in sample or [Path("model.onnx")])]
     form = " ".join(f"-F {shlex.quote(field)}" for field in fields)
@@ -25,6 +27,9 @@ Log in:
 
 Audit a model:
   curl -H {header} {form} {shlex.quote(f"{url}{API_PREFIX}/audits?wait=60")}
+
+Connect the weighbridge command to this server:
+  export WEIGHBRIDGE_URL={shlex.quote(url)}{token}
 
 {note}
 """

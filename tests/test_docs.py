@@ -60,9 +60,9 @@ def shell(server, tmp_path):
     "script",
     [
         block
-        for page in ("README.md", "docs/ci.md", "docs/comparing.md")
+        for page in ("docs/ci.md", "docs/comparing.md")
         for block in blocks(page, "sh")
-        if not block.startswith(("make", "pip install"))
+        if not block.startswith("pip install")
     ],
     ids=lambda script: script.split("\n")[0][:40],
 )
@@ -76,20 +76,40 @@ def test_the_example_of_promoting_ends_with_a_verified_folder(shell, tmp_path):
     assert sorted(path.name for path in (tmp_path / "deployed").iterdir()) == ["model.sig", "signs.onnx"]
 
 
-def test_make_run_serves_the_demo_and_prints_a_curl_line_that_works(tmp_path):
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """What `make run` printed, and the folder that has its data."""
     assert "make run\n" in blocks("README.md", "sh")
-    output = tmp_path / "output"
+    folder = tmp_path_factory.mktemp("demo")
+    output = folder / "output"
     command = [program("make"), "run", *MAKE, "ARGS=--port 0"]
     with output.open("w") as stream:
-        variables = environment(WEIGHBRIDGE_DATA_DIR=tmp_path / "data")
+        variables = environment(WEIGHBRIDGE_DATA_DIR=folder / "weighbridge-data")
         make = subprocess.Popen(command, cwd=ROOT, env=variables, stdout=stream, process_group=0)
     try:
-        line = eventually(lambda: re.search(r"curl .*\n", output.read_text()))[0]
-        reply = subprocess.run([program("curl"), *shlex.split(line)[1:]], capture_output=True, env=variables)
-        assert b'"verdict":"pass"' in reply.stdout.replace(b" ", b"")
+        eventually(lambda: "token create" in output.read_text())
+        yield output.read_text(), folder
     finally:
         os.killpg(make.pid, signal.SIGTERM)
         make.wait(60)
+
+
+def test_make_run_serves_the_demo_and_prints_a_curl_line_that_works(demo):
+    line = re.search(r"curl .*\n", demo[0])[0]
+    reply = subprocess.run([program("curl"), *shlex.split(line)[1:]], capture_output=True, env=environment())
+    assert b'"verdict":"pass"' in reply.stdout.replace(b" ", b"")
+
+
+def test_the_readme_can_be_pasted_from_top_to_bottom_beside_the_demo(demo):
+    printed, folder = demo
+    (folder / ".venv").symlink_to(sys.prefix)
+    script = [re.search(r"export .*\n", printed)[0]]
+    script += [block for block in blocks("README.md", "sh") if not block.startswith("make")]
+    script += [f"python -c {shlex.quote(block)}\n" for block in blocks("README.md", "python")]
+    command = ["bash", "-e", "-c", "".join(script)]
+    done = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "signed as signs@1.0" in done.stdout
 
 
 def test_make_test_runs_the_tests():
@@ -100,13 +120,9 @@ def test_make_test_runs_the_tests():
     assert " passed in " in done.stdout
 
 
-def test_the_readmes_python_example_runs(shell):
-    (example,) = blocks("README.md", "python")
-    shell(f"python -c {shlex.quote(example)}")
-
-
-def test_the_readme_shows_what_check_prints(tmp_path):
-    done = weighbridge("check", "signs.param", cwd=sample(tmp_path, "signs-mobile", "2"), COLUMNS=100)
+def test_the_readme_shows_what_check_prints(demo):
+    samples = demo[1] / "weighbridge-data/samples"
+    done = weighbridge("check", "signs-mobile-2/signs.param", cwd=samples, COLUMNS=100)
     assert blocks("README.md", "text") == [done.stdout]
 
 
@@ -219,9 +235,21 @@ def test_the_table_of_rules_is_current():
     assert (ROOT / "docs/rules.md").read_text().endswith(markdown_table(list(RULES.values())))
 
 
-def test_every_link_between_pages_leads_somewhere():
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_between_pages_leads_to_a_file_and_a_heading():
     links = [
-        (page, target) for page in PAGES for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+        (page, page.parent / path if path else page, anchor)
+        for page in PAGES
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
     ]
     assert links
-    assert [(page.name, target) for page, target in links if not (page.parent / target).exists()] == []
+    broken = [
+        (page.name, target.name, anchor)
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []

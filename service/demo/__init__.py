@@ -22,7 +22,7 @@ _PROMOTED = {("signs-server", "1"), ("signs-server", "2"), ("signs-mobile", "1")
 
 
 def prepare_demo(context: Context) -> list[Path]:
-    """Uploads and promotes the samples if the store is empty. Writes out the first, and returns its files."""
+    """Uploads and promotes the samples if the store is empty. Saves them, and returns the first's files."""
     # Building the samples takes libraries that a service has no other use for.
     from service.demo.samples import demo_uploads
 
@@ -36,10 +36,8 @@ def prepare_demo(context: Context) -> list[Path]:
         _wait_for(context, audit_id, deadline)
         if (model, version) in _PROMOTED:
             _promote(context, model, audit_id)
-    model, _, contents = uploads[0]
-    return [
-        _write(context.settings.data_dir / "samples" / model / path, data) for path, data in contents.items()
-    ]
+    written = [_write_sample(context.settings.data_dir / "samples", *upload) for upload in uploads]
+    return written[0]
 
 
 def _upload(context: Context, model: str, version: str, contents: Mapping[str, bytes]) -> int:
@@ -70,7 +68,9 @@ def _wait_for(context: Context, audit_id: int, deadline: float) -> None:
         context.ended.wait(rings, 0.1)
 
 
-def _write(path: Path, data: bytes) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
-    return path
+def _write_sample(samples: Path, model: str, version: str, contents: Mapping[str, bytes]) -> list[Path]:
+    folder = samples / (model if version == "1" else f"{model}-{version}")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in contents.items():
+        (folder / name).write_bytes(data)
+    return [folder / name for name in contents]
