@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
+from queue import LifoQueue
 
 import numpy as np
 
@@ -12,25 +14,55 @@ from parsers.reading import BLOCK_BYTES, Array, Reader
 from parsers.scratch import Scratch
 from parsers.tensor import SubBlocks, Tensor
 
-BATCH = 3 * 2**18
-"""The most elements at a time: enough that Python's share is small, in about 3 MiB of scratch arrays."""
+BATCH = 3 * 2**20
+"""Elements at a time. With fewer, NumPy's calls are so short that threads mostly wait for each other."""
+_MOST_AT_ONCE = 4
+"""Threads that measure blocks. Each needs about 5 bytes for each element of a batch."""
+_RARE = 32
+"""Picking out a block costs about as much as searching this many where they are."""
+
+_idle: LifoQueue[Scratch] = LifoQueue()
+for _ in range(_MOST_AT_ONCE):
+    _idle.put(Scratch())
 
 
-def batches(reader: Reader, tensor: Tensor, block: tuple[int, int]) -> Iterator[tuple[int, Array]]:
-    """One row of bytes for each block, and the index of the first element."""
+@contextmanager
+def borrowed_scratch() -> Iterator[Scratch]:
+    """Waits until one is free."""
+    scratch = _idle.get()
+    try:
+        yield scratch
+    finally:
+        _idle.put(scratch)
+
+
+def batches(
+    reader: Reader, tensor: Tensor, block: tuple[int, int], scratch: Scratch
+) -> Iterator[tuple[int, Array]]:
+    """The index of each batch's first element, and one row of bytes for each of its blocks."""
     elements, size = block
-    count = min(BATCH // elements, BLOCK_BYTES // size)
-    for index, raw in enumerate(reader.raw(tensor, tensor.count // elements * size, count * size)):
-        yield index * count * elements, raw.reshape(-1, size)
+    total, per_batch = tensor.count // elements, BATCH // elements
+    # A batch is gathered from equal reads that fit the reader's own buffer.
+    per_read = per_batch // -(-per_batch * size // BLOCK_BYTES)
+    per_batch -= per_batch % per_read
+    reads = reader.raw(tensor, total * size, per_read * size)
+    for first in range(0, total, per_batch):
+        rows = scratch.array("rows", (min(per_batch, total - first), size), np.uint8)
+        for at in range(0, len(rows), per_read):
+            rows[at : at + per_read] = next(reads).reshape(-1, size)
+        yield first * elements, rows
 
 
 def every_nth(blocks: SubBlocks, first: int, step: int) -> Array:
     """The values `[first::step]`."""
     integers, scales, offsets = blocks
     parts, width, count = integers.shape
-    block, part, position = np.unravel_index(np.arange(first, integers.size, step), (count, parts, width))
-    values: Array = integers[part, position, block] * scales[part, 0, block]
-    return values if offsets is None else values + offsets[part, 0, block]
+    indices = np.arange(first, integers.size, step)
+    block = indices // (parts * width)
+    position = indices - block * (parts * width)
+    sub_block = position // width * count + block
+    values: Array = integers.take(position * count + block) * scales.take(sub_block)
+    return values if offsets is None else values + offsets.take(sub_block)
 
 
 def add_finite(sums: Sums, blocks: SubBlocks, scratch: Scratch) -> Iterator[Array]:
@@ -111,6 +143,9 @@ def _zeros(blocks: SubBlocks, scratch: Scratch) -> int:
     roots = np.divide(offsets, scales, out=scratch.array("work", scales.shape, np.float32)).astype(np.int8)
     roots *= -scaled
     is_root = _values(roots, blocks, scratch) == 0
+    holders = np.flatnonzero(is_root.any(axis=(0, 1)))
+    if holders.size < is_root.shape[2] // _RARE:
+        integers, roots, is_root = (each.take(holders, axis=2) for each in (integers, roots, is_root))
     matches = np.equal(integers, roots, out=scratch.array("work", integers.shape, np.bool_))
     counts = matches.view(np.uint8).sum(1, np.min_scalar_type(integers.shape[1]), keepdims=True)
     counts *= is_root

@@ -7,12 +7,11 @@ from collections.abc import Callable
 import numpy as np
 import xxhash
 
-from audit.statistics.blocks import add_finite, batches, every_nth
+from audit.statistics.blocks import add_finite, batches, borrowed_scratch, every_nth
 from audit.statistics.figures import CHUNK, Figures, Sums, sample_step
 from parsers.dtypes import DTYPES
 from parsers.model import Tensor
 from parsers.reading import Reader, decode, has_patterns, in_stored_order, is_readable, is_row_major
-from parsers.scratch import Scratch
 from parsers.tensor import Unpack
 
 
@@ -24,7 +23,6 @@ class Scanner:
         self._advance = advance
         self._wide = np.empty(CHUNK)
         self._ones = np.ones(CHUNK)
-        self._scratch = Scratch()
 
     def measure(self, described: Tensor) -> Figures:
         encoding = described.encoding
@@ -80,11 +78,12 @@ class Scanner:
         self, tensor: Tensor, block: tuple[int, int], unpack: Unpack, digest: xxhash.xxh3_128
     ) -> Figures:
         sums, step, samples = Sums(), sample_step(tensor.count), [np.empty(0, np.float32)]
-        for start, rows in batches(self._reader, tensor, block):
-            digest.update(rows.data)
-            blocks = unpack(rows, self._scratch)
-            samples.append(every_nth(blocks, -start % step, step))
-            for values in add_finite(sums, blocks, self._scratch):
-                sums.add(values, self._wide, self._ones)
-            self._advance(rows.nbytes)
+        with borrowed_scratch() as scratch:
+            for start, rows in batches(self._reader, tensor, block, scratch):
+                digest.update(rows.data)
+                blocks = unpack(rows, scratch)
+                samples.append(every_nth(blocks, -start % step, step))
+                for values in add_finite(sums, blocks, scratch):
+                    sums.add(values, self._wide, self._ones)
+                self._advance(rows.nbytes)
         return sums.figures(np.concatenate(samples), None, step > 1, digest.hexdigest())

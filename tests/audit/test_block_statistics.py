@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from audit.statistics.blocks import BATCH
 from audit.statistics.scanner import Scanner
 from benchmarks.writers.gguf import blocks
 from parsers.gguf.blocks import TYPES, encoding
@@ -83,11 +82,13 @@ def test_blocks_of_one_repeated_byte(kind):
 
 
 @every_type
-def test_realistic_blocks_over_several_batches(kind):
+def test_realistic_blocks_over_several_batches(kind, monkeypatch):
+    monkeypatch.setattr("audit.statistics.blocks.BATCH", 2**17)
+    monkeypatch.setattr("audit.statistics.blocks.BLOCK_BYTES", 7000)
     some = blocks(kind, 2**16)
     rng = np.random.default_rng(0)
-    rows = some[rng.integers(0, len(some), (BATCH + 2**12) // TYPES[CODES[kind]].elements)]
-    rows[100:200] = 0
+    rows = some[rng.integers(0, len(some), (2**18 + 2**12) // TYPES[CODES[kind]].elements)]
+    rows[100:102] = 0
     assert assert_as_decoded(kind, rows).histogram["sampled"]
 
 
@@ -114,5 +115,5 @@ def test_one_scanner_for_many_types_and_many_scanners_at_once_agree():
             scanner = Scanner(reader)
             return [scanner.measure(tensor) for tensor in tensors]
 
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(measure_in_turn, range(4))) == [[measure(tensor) for tensor in tensors]] * 4
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(measure_in_turn, range(8))) == [[measure(tensor) for tensor in tensors]] * 8
