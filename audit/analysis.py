@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 import parsers
 from audit import causes, runs_on, views
+from audit.cores import Progress
 from audit.findings import SEVERITIES, finding
 from audit.flow import trace
 from audit.needs import need_entries
@@ -24,7 +25,7 @@ from audit.report import Analysis, Finding
 from audit.rules import graph as graph_rules
 from audit.rules import weights as weight_rules
 from audit.rules.catalogue import RULES
-from audit.scan import Progress, scan
+from audit.scan import scan
 from audit.serialised import SerialisedAnalysis, checked, storable
 from audit.shapes import carry, carry_rewritten
 from audit.unlisted import split

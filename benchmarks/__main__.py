@@ -12,6 +12,7 @@ from benchmarks.measuring import Row
 
 BENCHMARKS = {
     "hashing": "checking",
+    "cores": "checking",
     "loading": "checking",
     "memory": "memory",
     "graphs": "graphs",

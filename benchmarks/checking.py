@@ -9,17 +9,33 @@ from collections.abc import Iterator
 
 from benchmarks.measuring import GIB, MIB, Row, at_most, check, model, reference, run, side_by_side
 
+_TYPES = ("float32", "bfloat16", "float16", "float8_e4m3fn", "int8")
+_HASHED = (
+    ("safetensors", "safetensors", _TYPES, 1.35),
+    ("tflite", "TFLite", _TYPES, 1.35),
+    ("keras", "Keras, with CRCs", ("float32", "bfloat16", "float16", "int8"), 1.6),
+    ("torch_export", ".pt2, with CRCs", _TYPES, 1.6),
+    ("pytorch", "PyTorch zip, with CRCs", (None,), 1.6),
+    ("ncnn", "ncnn", (None,), 1.35),
+)
+
 
 def hashing() -> Iterator[Row]:
-    for kind, name, limit in (
-        ("ncnn", "ncnn", 1.35),
-        ("safetensors", "safetensors", 1.35),
-        ("pytorch", "PyTorch zip", 1.6),
-    ):
-        with model(kind, 2 * GIB) as path:
-            yield at_most(
-                f"`check`, 2 GiB float32 {name}", check(path), "SHA-256", reference("sha256", path), limit
-            )
+    for writer, title, dtypes, limit in _HASHED:
+        for dtype in dtypes:
+            with model(writer, 2 * GIB, **({"dtype": dtype} if dtype else {})) as path:
+                work = f"`check`, 2 GiB {dtype or 'float32'} {title}"
+                yield at_most(work, check(path), "SHA-256", reference("sha256", path), limit, 3)
+
+
+def cores() -> Iterator[Row]:
+    if not shutil.which("taskset"):
+        print("taskset is not on PATH, so the gain from cores is left out.", file=sys.stderr)
+        return
+    for dtype in ("float32", "bfloat16"):
+        with model("safetensors", 60 * 32 * MIB, dtype=dtype, shards=60) as path:
+            alone = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *check(path)]
+            yield at_most(f"`check`, 60 shards of {dtype}", check(path), "on one core", alone, None, 3)
 
 
 def loading() -> Iterator[Row]:

@@ -114,6 +114,16 @@ def _runs_at(file: File, offsets: Iterable[int], tensors: Iterable[Tensor]) -> I
                 yield Run(file, start, stop, tuple(pieces))
 
 
+def _blank_stretches(raw: Array) -> Iterable[tuple[int, int]]:
+    blocks = raw[: raw.size // _STRIDE * _STRIDE].view(np.uint64).reshape(-1, _STRIDE // _WORD)
+    if np.count_nonzero(blocks[:, 0]) == len(blocks):
+        return ()
+    blank = blocks[:, 0] == 0
+    blank[blank] = ~blocks[blank].any(axis=1)
+    edges = (np.flatnonzero(np.diff(blank, prepend=False, append=False)) * _STRIDE).tolist()
+    return zip(edges[::2], edges[1::2], strict=True)
+
+
 class Zeros:
     """Watches what a Reader reads, and notes where runs may be."""
 
@@ -131,14 +141,8 @@ class Zeros:
             for start in (0, max(raw.size - _WORD, 0))
             if not raw[start : start + _WORD].tobytes().strip(b"\0")
         ]
-        blocks = raw[: raw.size // _STRIDE * _STRIDE].view(np.uint64).reshape(-1, _STRIDE // _WORD)
-        if np.count_nonzero(blocks[:, 0]) < len(blocks):
-            blank = blocks[:, 0] == 0
-            blank[blank] = ~blocks[blank].any(axis=1)
-            edges = (np.flatnonzero(np.diff(blank, prepend=False, append=False)) * _STRIDE).tolist()
-            found += [
-                (stop - start, offset + start) for start, stop in zip(edges[::2], edges[1::2], strict=True)
-            ]
+        if raw.size >= _STRIDE:
+            found += [(stop - start, offset + start) for start, stop in _blank_stretches(raw)]
         if found:
             spots = self._spots[tensor]
             spots += found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def sample_step(count: int) -> int:
     return step
 
 
-def _usual(values: Array, counts: Array | None) -> float | None:
+def usual_size(values: Array, counts: Array | None) -> float | None:
     kept = np.isfinite(values) & (values != 0)
     sizes = np.abs(values[kept].astype(np.float64))
     order = np.argsort(sizes)[::-1]
@@ -52,10 +53,24 @@ def _usual(values: Array, counts: Array | None) -> float | None:
     return float(sizes[order[np.searchsorted(seen, max(seen[-1] // 100, 1), side="right")]])
 
 
+def has_plain_unit(largest: Any) -> Any:
+    return (largest > 1e-100) & (largest < 1e100)
+
+
+def has_lost_digits(variance: Any, square: Any) -> Any:
+    """Whether too few were left when the mean's square was subtracted from the mean square."""
+    return variance < 1e-3 * square
+
+
+def bins_of(values: Array, low: Any, high: Any) -> Array:
+    bins: Array = np.minimum(((values - low) / (high - low) * BINS).astype(np.intp), BINS - 1)
+    return bins
+
+
 def _unit(low: float, high: float) -> float:
     """A power of two to divide by, where squares of the values would overflow or vanish."""
     largest = max(-low, high)
-    return 1.0 if 1e-100 < largest < 1e100 else math.ldexp(1.0, math.frexp(largest)[1] - 1)
+    return 1.0 if has_plain_unit(largest) else math.ldexp(1.0, math.frexp(largest)[1] - 1)
 
 
 class Sums:
@@ -106,8 +121,8 @@ class Sums:
                 chunk /= unit
             mean, square = float(chunk.dot(ones[:count])) / count, float(chunk.dot(chunk)) / count
             variance = square - mean * mean
-            if variance < 1e-3 * square:
-                # The subtraction lost digits: centre the values and take both sums again.
+            if has_lost_digits(variance, square):
+                # Centre the values and take both sums again.
                 chunk -= mean
                 rest = float(chunk.dot(ones[:count])) / count
                 mean, variance = mean + rest, float(chunk.dot(chunk)) / count - rest * rest
@@ -135,10 +150,9 @@ class Sums:
         else:
             finite = np.isfinite(values)
             unit = _unit(low, high)
-            position = (values[finite].astype(np.float64) / unit - low / unit) / (high / unit - low / unit)
-            bins = np.minimum((position * BINS).astype(np.intp), BINS - 1)
+            bins = bins_of(values[finite].astype(np.float64) / unit, low / unit, high / unit)
             heights = np.bincount(bins, None if counts is None else counts[finite], BINS)
             histogram = Histogram(counts=heights.astype(np.int64).tolist(), sampled=sampled)
         mean, std = min(max(self.mean, low), high), min(self.std, max(-low, high))
-        usual = _usual(values, counts) if max(-low, high) >= LARGE else None
+        usual = usual_size(values, counts) if max(-low, high) >= LARGE else None
         return Figures(low, high, mean, std, self.zeros, self.nan, self.inf, histogram, fingerprint, usual)

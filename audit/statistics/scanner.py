@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import xxhash
 
 from audit.statistics.blocks import add_finite, batches, borrowed_scratch, every_nth
-from audit.statistics.figures import CHUNK, Figures, Sums, sample_step
+from audit.statistics.figures import CHUNK, SAMPLE, Figures, Sums, sample_step
+from audit.statistics.patterns import PatternCounts
+from audit.statistics.rows import figures_of_rows
 from parsers.dtypes import DTYPES
 from parsers.model import Tensor
 from parsers.reading import Reader, decode, has_patterns, in_stored_order, is_readable, is_row_major
 from parsers.tensor import Unpack
+
+
+def _digest(tensor: Tensor) -> xxhash.xxh3_128:
+    key = tensor.encoding.key if tensor.encoding else b""
+    return xxhash.xxh3_128(tensor.dtype.encode(errors="replace") + key)
+
+
+def _is_small_and_plain(tensor: Tensor) -> bool:
+    return (
+        0 < tensor.count <= SAMPLE // 4
+        and tensor.encoding is None
+        and is_readable(tensor)
+        and is_row_major(tensor)
+        and DTYPES[tensor.dtype].kind != "complex"
+    )
 
 
 class Scanner:
@@ -24,11 +42,40 @@ class Scanner:
         self._wide = np.empty(CHUNK)
         self._ones = np.ones(CHUNK)
 
+    def measure_all(self, tensors: Iterable[Tensor]) -> dict[Tensor, Figures]:
+        figures, alike = {}, defaultdict(list)
+        for tensor in tensors:
+            if _is_small_and_plain(tensor):
+                alike[tensor.dtype, tensor.count].append(tensor)
+            else:
+                figures[tensor] = self.measure(tensor)
+        with np.errstate(all="ignore"):
+            for (_, count), group in alike.items():
+                step = SAMPLE // count
+                for start in range(0, len(group), step):
+                    figures.update(self._by_rows(group[start : start + step]))
+        return figures
+
+    def _by_rows(self, tensors: Sequence[Tensor]) -> Iterator[tuple[Tensor, Figures]]:
+        blocks, fingerprints = [], []
+        for tensor in tensors:
+            block = next(self._reader.stored(tensor))[1].copy()
+            digest = _digest(tensor)
+            digest.update(block.data)
+            blocks.append(block)
+            fingerprints.append(digest.hexdigest())
+        stored = np.concatenate(blocks)
+        self._advance(stored.nbytes)
+        rows = decode(tensors[0], stored, 0).astype(np.float64).reshape(len(tensors), -1)
+        for index, figures in enumerate(figures_of_rows(rows, fingerprints)):
+            if figures is None:
+                sums = Sums()
+                sums.add(rows[index], self._wide, self._ones)
+                figures = sums.figures(rows[index], None, False, fingerprints[index])
+            yield tensors[index], figures
+
     def measure(self, described: Tensor) -> Figures:
-        encoding = described.encoding
-        digest = xxhash.xxh3_128(
-            described.dtype.encode(errors="replace") + (encoding.key if encoding else b"")
-        )
+        encoding, digest = described.encoding, _digest(described)
         if not is_readable(described):
             if described.dtype != "string" or described.data is None:
                 return Figures()
@@ -45,16 +92,16 @@ class Scanner:
                 return self._by_sub_blocks(tensor, encoding.block, encoding.unpack, digest)
             patterns = 2 ** DTYPES[tensor.dtype].bits if has_patterns(tensor) else 0
             if patterns and tensor.count >= patterns // 4 and not (encoding and encoding.positional):
-                return self._by_patterns(tensor, patterns, digest)
+                return self._by_patterns(tensor, digest)
             return self._by_values(tensor, digest)
 
-    def _by_patterns(self, tensor: Tensor, patterns: int, digest: xxhash.xxh3_128) -> Figures:
-        """For narrow types, how often each bit pattern occurs gives every figure exactly."""
-        counts = np.zeros(patterns, np.int64)
+    def _by_patterns(self, tensor: Tensor, digest: xxhash.xxh3_128) -> Figures:
+        counted = PatternCounts(DTYPES[tensor.dtype].bits, tensor.count)
         for _, block in self._reader.stored(tensor):
             digest.update(block.data)
-            counts += np.bincount(block, minlength=patterns)
+            counted.add(block)
             self._advance(block.nbytes)
+        counts = counted.total()
         present = np.flatnonzero(counts)
         values = decode(tensor, present, 0).astype(np.float64)
         sums = Sums()

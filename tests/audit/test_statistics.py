@@ -23,7 +23,7 @@ REAL = [name for name, info in DTYPES.items() if info.kind in ("float", "int")]
 
 def measure(described):
     with Reader() as reader:
-        return Scanner(reader).measure(described)
+        return Scanner(reader).measure_all([described])[described]
 
 
 def assert_agrees(figures, values):
@@ -60,6 +60,38 @@ def test_random_bits_of_every_type_agree_with_float64_numpy(dtype, count):
 @given(arrays.arrays(st.sampled_from(["f2", "f4", "f8", "i8", "u8", "?"]), arrays.array_shapes(min_dims=0)))
 def test_limits_nan_and_infinity_agree_with_float64_numpy(values):
     assert_agrees(measure(tensor("t", values)), values)
+
+
+@seeded
+@given(
+    arrays.arrays(
+        st.sampled_from(["f4", "f8", "i8"]), arrays.array_shapes(min_dims=2, max_dims=2, max_side=40)
+    )
+)
+def test_small_tensors_measured_together_have_the_figures_that_each_has_alone(rows):
+    tensors = [tensor(f"t{index}", row) for index, row in enumerate(rows)]
+    with Reader() as reader:
+        scanner = Scanner(reader)
+        assert scanner.measure_all(tensors) == {each: scanner.measure(each) for each in tensors}
+
+
+def test_many_small_tensors_in_a_file_keep_their_own_figures(tmp_path):
+    rows = np.random.default_rng(5).normal(size=(700, 60)).astype(np.float16)
+    rows[3], rows[400, 7] = 0, np.nan
+    rows.tofile(tmp_path / "rows")
+    tensors = [
+        Tensor(f"t{n}", "float16", (60,), 120, (Extent(tmp_path / "rows", 120 * n, 120),)) for n in range(700)
+    ]
+    with Reader() as reader:
+        figures = Scanner(reader).measure_all(tensors)
+    for each, row in zip(tensors, rows, strict=True):
+        assert_agrees(figures[each], row)
+
+
+def test_a_large_tensor_of_bytes_has_an_exact_histogram():
+    values = np.random.default_rng(6).normal(3, 30, 1_000_001).round().clip(-127, 127).astype(np.int8)
+    expected = np.histogram(values.astype(float), BINS)[0].tolist()
+    assert measure(tensor("t", values)).histogram == {"counts": expected, "sampled": False}
 
 
 @pytest.mark.parametrize(
