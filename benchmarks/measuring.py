@@ -94,13 +94,14 @@ def reference(name: str, *paths: Path) -> Command:
 
 
 @contextmanager
-def model(writer: str, size: int, **options: object) -> Iterator[Path]:
+def model(writer: str, size: int, sync: bool = True, **options: object) -> Iterator[Path]:
     """The largest entry in the folder of a new model, made by that module of `benchmarks.writers`.
 
-    Another process writes it, as children inherit our peak memory.
+    Another process writes it, as children inherit our peak memory. `sync` keeps its writing out of timings.
     """
     with tempfile.TemporaryDirectory(prefix="weighbridge-bench-") as folder:
         arguments = [writer, str(size), folder, json.dumps(options)]
         subprocess.run([sys.executable, "-m", "benchmarks.writers", *arguments], check=True)
-        os.sync()
+        if sync:
+            os.sync()
         yield max(Path(folder).iterdir(), key=lambda path: path.stat().st_size)
