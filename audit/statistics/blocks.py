@@ -16,7 +16,7 @@ from parsers.tensor import SubBlocks, Tensor
 
 BATCH = 3 * 2**20
 """Elements at a time. With fewer, NumPy's calls are so short that threads mostly wait for each other."""
-_MOST_AT_ONCE = 4
+_MOST_AT_ONCE = 3
 """Threads that measure blocks. Each needs about 5 bytes for each element of a batch."""
 _RARE = 32
 """Picking out a block costs about as much as searching this many where they are."""

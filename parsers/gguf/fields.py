@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parsers.reading import Array
+from parsers.reading import Array, pattern_values
 from parsers.scratch import Scratch
 from parsers.tensor import SubBlocks
 
@@ -20,32 +20,59 @@ Field = Callable[[Array, Scratch, str], Array]
 
 _LOOKUPS = 2**16
 """At a time, as NumPy needs 8 bytes for each index."""
+with np.errstate(invalid="ignore"):
+    HALVES = pattern_values("float16").astype(np.float32)
+
+
+def _bytes_of(words: Array, count: int, scratch: Scratch, name: str) -> Array:
+    """From rows of `count` words and one spare word at the end, a row for each of their bytes."""
+    size = words.itemsize
+    # The word that starts at each byte narrows to that byte, which NumPy does with SIMD.
+    overlapping = np.ndarray(
+        ((words.size - 1) // count, size, count), words.dtype, words, 0, (count * size, 1, size)
+    )
+    return scratch.copy(name, overlapping, np.uint8).reshape(-1, count)
 
 
 def columns(rows: Array, scratch: Scratch, name: str) -> Array:
-    """The transpose of bytes. NumPy moves a word as fast as a byte, and narrows words with SIMD."""
-    count, length = rows.shape
-    size = math.gcd(length, 8)
-    word, shape = f"<u{size}", (length // size, size, count)
-    # The word that starts at each byte narrows to that byte. The last ones reach into the spare word.
-    words = scratch.array("work", (length // size * count + 1,), word)
-    np.copyto(words[:-1].reshape(-1, count), rows.view(word).T)
-    overlapping = np.ndarray(shape, word, words, strides=(count * size, 1, size))
-    return scratch.copy(name, overlapping, np.uint8).reshape(length, count)
+    """The transpose of bytes, by way of words: NumPy moves a word as fast as a byte."""
+    source = rows.view(f"<u{math.gcd(rows.shape[1], 8)}").T
+    words = scratch.array("work", (source.size + 1,), source.dtype)
+    np.copyto(words[:-1].reshape(source.shape), source)
+    return _bytes_of(words, len(rows), scratch, name)
+
+
+def _look_up(table: Array, indices: Array, out: Array, scratch: Scratch) -> None:
+    for start in range(0, indices.size, _LOOKUPS):
+        part = slice(start, start + _LOOKUPS)
+        table.take(scratch.copy("indices", indices[part], np.intp), out=out[part], mode="clip")
+
+
+def vectors(table: Array, indices: Array, scratch: Scratch, name: str) -> Array:
+    """In place of each index, that row of a table of 4 or 8 columns of int8."""
+    entries = table.view(f"<u{table.shape[1]}").reshape(-1)
+    words = scratch.array("work", (indices.size + 1,), entries.dtype)
+    _look_up(entries, indices.reshape(-1), words[:-1], scratch)
+    return _bytes_of(words, indices.shape[-1], scratch, name)
+
+
+def split(packed: Array, width: int, scratch: Scratch, name: str, run: int = 1) -> Array:
+    """Integers of `width` bits. Each `run` of bytes gives all its lowest integers, then all the next."""
+    count, shifts = packed.shape[-1], np.arange(0, 8, width, dtype=np.uint8).reshape(-1, 1)
+    runs = packed.reshape(-1, 1, run * count)
+    integers = scratch.array(name, (len(runs), len(shifts), run * count), np.uint8)
+    np.right_shift(runs, shifts, out=integers)
+    integers &= 2**width - 1
+    return integers.reshape(-1, count)
 
 
 def bits(start: int, stop: int, width: int, run: int = 1) -> Field:
-    """Integers of `width` bits. Each `run` of bytes gives all its lowest integers, then all the next."""
-    shifts = np.arange(0, 8, width, dtype=np.uint8).reshape(-1, 1)
+    """The integers in these bytes, in the order of `split`."""
 
     def read(rows: Array, scratch: Scratch, name: str) -> Array:
         if width == 8:
             return columns(rows[:, start:stop], scratch, name)
-        runs = columns(rows[:, start:stop], scratch, "packed").reshape(-1, 1, run * len(rows))
-        integers = scratch.array(name, (len(runs), len(shifts), run * len(rows)), np.uint8)
-        np.right_shift(runs, shifts, out=integers)
-        integers &= 2**width - 1
-        return integers.reshape(-1, len(rows))
+        return split(columns(rows[:, start:stop], scratch, "packed"), width, scratch, name, run)
 
     return read
 
@@ -80,9 +107,7 @@ def levels(field: Field, table: tuple[int, ...]) -> Field:
     def read(rows: Array, scratch: Scratch, name: str) -> Array:
         integers = field(rows, scratch, name)
         pairs = integers.reshape(-1).view(np.uint16)
-        for start in range(0, pairs.size, _LOOKUPS):
-            part = pairs[start : start + _LOOKUPS]
-            by_pair.take(scratch.copy("work", part, np.intp), out=part, mode="clip")
+        _look_up(by_pair, pairs, pairs, scratch)
         return integers
 
     return read
@@ -97,6 +122,12 @@ def floats(start: int, table: Array, count: int = 1) -> Field:
         return table.take(patterns, out=scratch.array(name, patterns.shape, np.float32), mode="clip")
 
     return read
+
+
+def half(start: int, factor: float = 1) -> Field:
+    """A float16, times a power of two or its negative."""
+    stored = floats(start, HALVES)
+    return lambda rows, scratch, name: stored(rows, scratch, name) * np.float32(factor)
 
 
 def times(factor: Field, field: Field) -> Field:
