@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,7 +18,10 @@ import numpy as np
 
 from parsers.dtypes import DTYPES
 from parsers.reading import Array, Reader, is_readable, is_row_major
-from parsers.tensor import Encoding, Tensor
+from parsers.tensor import Channels, Encoding, Tensor
+
+_MOST_CHANNELS = 2**20
+"""The scales of so many are read at once."""
 
 
 def blocks_along(shape: tuple[int, ...], scales: int, axis: int) -> tuple[int, ...]:
@@ -201,8 +204,25 @@ class Quantised:
             real: Array = (values - zeros) * scales
             return real.astype(np.float32, copy=False)
 
-        encoding = Encoding(self.dtype, decode, self._key(), True, inner.block if inner else None)
+        block, channels = (inner.block, None) if inner else (None, self._channels())
+        encoding = Encoding(self.dtype, decode, self._key(), True, block, channels=channels)
         return replace(source, encoding=encoding)
+
+    def _channels(self) -> Callable[[], Channels] | None:
+        """Their reader, if there is one scale for each index along an axis, and nothing else to apply."""
+        axis, count = self.axis, self.scale.count
+        if axis is None or self.blocks[axis] > 1 or not count == self.shape[axis] <= _MOST_CHANNELS:
+            return None
+        if self.inverse or self.factor or self.rounded_to:
+            return None
+
+        def read() -> Channels:
+            point = self.zero_point
+            zeros = _read(point, 0, point.count) if point else np.float32(self.default_zero)
+            run = math.prod(self.shape[axis + 1 :])
+            return Channels(_read(self.scale, 0, count), np.broadcast_to(zeros, count), run)
+
+        return read
 
     def _key(self) -> bytes:
         digest = hashlib.sha256(repr((self.blocks, self.default_zero, self.inverse, self.dtype)).encode())

@@ -39,6 +39,15 @@ class SubBlocks(NamedTuple):
 Unpack = Callable[[NDArray[Any], Scratch], SubBlocks]
 
 
+class Channels(NamedTuple):
+    """Values are `(integers - zeros) * scales`, rounded to float32. The channels repeat in turn."""
+
+    scales: NDArray[Any]
+    zeros: NDArray[Any]
+    run: int
+    """The consecutive elements that are in one channel."""
+
+
 @dataclass(frozen=True, slots=True)
 class Encoding:
     """How stored numbers become values, where the format itself defines that."""
@@ -54,6 +63,8 @@ class Encoding:
     """Elements and bytes per block. `decode` then gets one uint8 row per block, and `dtype` is a label."""
     unpack: Unpack | None = None
     """For the same rows, what the values are made of, which is faster to measure. Needs whole blocks."""
+    channels: Callable[[], Channels] | None = None
+    """Likewise, for a positional encoding with one scale for each index along an axis."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

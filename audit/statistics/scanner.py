@@ -9,13 +9,22 @@ import numpy as np
 import xxhash
 
 from audit.statistics.blocks import add_finite, batches, borrowed_scratch, every_nth
+from audit.statistics.channels import add_rows, row_width
 from audit.statistics.figures import CHUNK, SAMPLE, Figures, Sums, sample_step
 from audit.statistics.patterns import PatternCounts
 from audit.statistics.rows import figures_of_rows
 from parsers.dtypes import DTYPES
 from parsers.model import Tensor
-from parsers.reading import Reader, decode, has_patterns, in_stored_order, is_readable, is_row_major
-from parsers.tensor import Unpack
+from parsers.reading import (
+    BLOCK_BYTES,
+    Reader,
+    decode,
+    has_patterns,
+    in_stored_order,
+    is_readable,
+    is_row_major,
+)
+from parsers.tensor import Channels, Unpack
 
 
 def _digest(tensor: Tensor) -> xxhash.xxh3_128:
@@ -31,6 +40,10 @@ def _is_small_and_plain(tensor: Tensor) -> bool:
         and is_row_major(tensor)
         and DTYPES[tensor.dtype].kind != "complex"
     )
+
+
+def _is_large_bytes(tensor: Tensor) -> bool:
+    return tensor.dtype in ("int8", "uint8") and tensor.count > SAMPLE and is_row_major(tensor)
 
 
 class Scanner:
@@ -93,6 +106,10 @@ class Scanner:
             patterns = 2 ** DTYPES[tensor.dtype].bits if has_patterns(tensor) else 0
             if patterns and tensor.count >= patterns // 4 and not (encoding and encoding.positional):
                 return self._by_patterns(tensor, digest)
+            if encoding and encoding.channels and _is_large_bytes(tensor):
+                channels = encoding.channels()
+                if width := row_width(channels, tensor.dtype):
+                    return self._by_channels(tensor, channels, width, digest)
             return self._by_values(tensor, digest)
 
     def _by_patterns(self, tensor: Tensor, digest: xxhash.xxh3_128) -> Figures:
@@ -120,6 +137,18 @@ class Scanner:
             self._advance(block.nbytes)
         sample = np.concatenate(samples) if samples else np.empty(0)
         return sums.figures(sample, None, step > 1, digest.hexdigest())
+
+    def _by_channels(
+        self, tensor: Tensor, channels: Channels, width: int, digest: xxhash.xxh3_128
+    ) -> Figures:
+        sums, step, samples = Sums(), sample_step(tensor.count), []
+        length = BLOCK_BYTES // width * width
+        for index, raw in enumerate(self._reader.raw(tensor, tensor.count, length)):
+            digest.update(raw.data)
+            rows = raw.view(tensor.dtype).reshape(-1, width)
+            samples.append(add_rows(sums, rows, index * length, channels, step, self._wide))
+            self._advance(raw.nbytes)
+        return sums.figures(np.concatenate(samples), None, step > 1, digest.hexdigest())
 
     def _by_sub_blocks(
         self, tensor: Tensor, block: tuple[int, int], unpack: Unpack, digest: xxhash.xxh3_128

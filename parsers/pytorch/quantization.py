@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
-from parsers.model import Encoding
 from parsers.reading import Array
+from parsers.tensor import Channels, Encoding
 
 
 def affine(scales: Array, zeros: Array, shape: tuple[int, ...], axis: int) -> Encoding:
@@ -23,4 +24,5 @@ def affine(scales: Array, zeros: Array, shape: tuple[int, ...], axis: int) -> En
         values: Array = (stored - zeros[channels]) * scales[channels]
         return values.astype(np.float32)
 
-    return Encoding("per_channel_affine", decode, key + str(axis).encode(), positional=True)
+    key, channels = key + str(axis).encode(), partial(Channels, scales, zeros, run)
+    return Encoding("per_channel_affine", decode, key, positional=True, channels=channels)
