@@ -2,7 +2,8 @@ import struct
 
 import pytest
 
-from service.dashboard.bytemap import byte_maps
+from service.dashboard.bytemap import ByteMap, Span, byte_maps
+from service.dashboard.file_lengths import Length
 from tests.auditing import analyse
 
 # Three layers of 16 bytes each.
@@ -56,3 +57,16 @@ def test_a_tensor_that_goes_on_in_the_next_shard_is_not_short():
     tensor["dtype"] = "float32"
     (found,) = byte_maps({"files": [{"path": "shard1", "bytes": 40}], "tensors": [tensor], "findings": []})
     assert (found.missing, found.extent) == (0, 40)
+
+
+def test_the_layers_are_gone_through_once_however_often_the_extent_is_asked_for():
+    class Counted(list):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    layers = Counted(Span(f"w{n}", None, n, n + 1, False) for n in range(50))
+    found = ByteMap("f", 50, layers, Length(), False, False)
+    assert ({found.extent for _ in range(9)}, layers.passes) == ({50}, 1)

@@ -1,9 +1,11 @@
 """A hole is drawn where it lies, and no waived error is drawn in red."""
 
+import random
 import re
 
 import pytest
 
+from audit.findings import finding
 from service.dashboard.bytemap import byte_maps
 from tests.audit.rules.test_holes import PAGE, as_ncnn, punch
 from tests.auditing import audit_folder
@@ -37,3 +39,17 @@ def test_an_error_is_red_until_it_is_waived(service, tmp_path, rule):
         (drawn,) = re.findall(r'<figure class="bytemap">.*?</figure>', pages.get(audit["url"]).text, re.S)
         assert f"url(#hatched-{tone})" in drawn
         assert ("error" in drawn) == (tone == "error")
+
+
+def test_holes_are_counted_in_every_layer_that_overlaps_them():
+    rng = random.Random(0)
+    places = [(rng.randrange(900), rng.choice([1, 10, 100])) for _ in range(200)]
+    same = {"node": None, "file": "f", "fingerprint": "read", "dtype": "int8"}
+    tensors = [{"name": f"t{n}", "offset": at, "bytes": size, **same} for n, (at, size) in enumerate(places)]
+    starts = range(0, 1000, 170)
+    holes = [finding("weights.hole", "Zeros.", file="f", offset=at, expected_bytes=30) for at in starts]
+    (found,) = byte_maps({"files": [{"path": "f", "bytes": 1000}], "tensors": tensors, "findings": holes})
+    zeros = {byte for start in starts for byte in range(start, start + 30)}
+    expected = [len(zeros.intersection(range(layer.start, layer.end))) for layer in found.layers]
+    assert [layer.zeroed for layer in found.layers] == expected
+    assert 0 in expected and 30 in expected
