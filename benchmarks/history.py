@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import func, insert, select, text, update
+from sqlalchemy import func, insert, literal, select, text, update
+from sqlalchemy.orm import Session
 
 from store.database.columns import now
 from store.database.connection import Database
-from store.database.tables import Audit, Facet, Model
+from store.database.tables import Alias, Audit, Facet, Model, ReleaseRange
 
 _RUN = 20
 """Each model has a run of so many ids, which fills a page at 1,000 audits. Every tenth audit is of `m1`."""
@@ -38,7 +39,7 @@ QUERIES = [
 
 
 def multiply(database: Database, audit_id: int, total: int) -> None:
-    """A quarter of the copies fail, and only the oldest uses Loop."""
+    """A quarter of the copies fail, and only the oldest uses Loop. Each model's last pass has an alias."""
     start = now() - timedelta(minutes=total)
     with database.write() as session:
         original = session.execute(select(Audit.__table__).filter_by(id=audit_id)).mappings().one()
@@ -63,10 +64,32 @@ def multiply(database: Database, audit_id: int, total: int) -> None:
                 audit_count=select(func.count(Audit.id)).where(own).scalar_subquery(),
             )
         )
+        _copy_release_ranges(session, audit_id)
+        _promote_last_passes(session)
     if database.engine.dialect.name == "postgresql":
         # Autovacuum would have done this while a real history grew.
         with database.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
             connection.execute(text("VACUUM ANALYZE"))
+
+
+def _copy_release_ranges(session: Session, audit_id: int) -> None:
+    columns = [column for column in ReleaseRange.__table__.columns if column.name != "audit_id"]
+    copies = select(Audit.id, *columns).join(ReleaseRange, ReleaseRange.audit_id == audit_id)
+    session.execute(
+        insert(ReleaseRange).from_select(["audit_id", *columns], copies.where(Audit.id > audit_id))
+    )
+
+
+def _promote_last_passes(session: Session) -> None:
+    values = {
+        "model_id": Audit.model_id,
+        "audit_id": func.max(Audit.id),
+        "name": literal("production"),
+        "moved_by": literal("admin"),
+        "moved_at": func.max(Audit.created_at),
+    }
+    passes = select(*values.values()).filter_by(verdict="pass").group_by(Audit.model_id)
+    session.execute(insert(Alias).from_select(list(values), passes))
 
 
 def _facets(audit: dict[str, Any], oldest: int) -> Iterator[dict[str, Any]]:

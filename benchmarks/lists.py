@@ -13,6 +13,12 @@ from tests.servers import Service
 
 _LISTS = {
     "inventory": ["/api/v1/models", "/"],
+    "inventory by standing": [f"/?standing={state}" for state in ("pass", "unchecked", "fail")],
+    "inventory by target": [
+        f"{route}?target=onnxruntime@1.18{outcome}"
+        for route in ("/", "/api/v1/targets/models")
+        for outcome in ("", "&outcome=loads")
+    ],
     "history": ["/api/v1/models/m1/history", "/api/v1/models/m1/history?verdict=fail", "/models/m1"],
     "filtered lists": [f"/api/v1/audits?{query}" for query in history.QUERIES],
     "metrics": ["/metrics"],
