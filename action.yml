@@ -15,13 +15,13 @@ inputs:
     description: The server's address.
     default: ""
   token:
-    description: A token with the upload scope. Runs from forks and Dependabot get none, and are audited in the job.
+    description: A token with the upload scope. Runs from forks and Dependabot get no secrets, so they audit the model in the job.
     default: ""
   version:
     description: The model's version. By default, its next number.
     default: ""
   branch:
-    description: The branch to record. By default, that of the run, and none for a tag.
+    description: The branch to record. By default, the branch of the run. A run for a tag has none.
     default: ""
   pull-request:
     description: true or false. A pull request never becomes the baseline. By default, read from the run's event.

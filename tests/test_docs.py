@@ -128,7 +128,7 @@ def test_the_readme_shows_what_check_prints(demo):
 
 def test_the_gitlab_and_jenkins_jobs_write_the_report_that_they_publish(shell, tmp_path):
     job = yaml.safe_load(blocks("docs/ci.md", "yaml")[1])["audit-model"]
-    assert job["before_script"] == blocks("docs/ci.md", "sh")[0].splitlines()
+    assert job["before_script"] == blocks("docs/ci.md", "sh")[1].splitlines()
     (stage,) = blocks("docs/ci.md", "groovy")
     for script, report in (
         ("\n".join(job["script"]), job["artifacts"]["reports"]["junit"]),
