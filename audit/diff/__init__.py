@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from audit.diff.assembly import assemble
+from audit.diff.assembly import Parts, assemble
 from audit.diff.figures import compare_figures
 from audit.diff.graphs.changes import GraphDiff, unchanged
 from audit.diff.result import Change, Diff
+from audit.diff.streamed import in_memory
 from audit.diff.weights import WeightsDiff
 from audit.report import Description, GraphView, model_hashes
 
-__all__ = ["Change", "Diff", "ViewOf", "diff"]
+__all__ = ["Change", "Diff", "ViewOf", "diff", "streamed_diff"]
 
 ViewOf = Callable[[str], GraphView | None]
 """From the entry of a model, or of a part of a bundle, to its stored graph."""
@@ -22,6 +23,16 @@ _QUICK_NODES = 20_000
 
 def diff(before: Description, after: Description, views: tuple[ViewOf, ViewOf] | None = None) -> Diff:
     """From two reports alone, so by figures. `audit.diff.files` compares values."""
+    return in_memory(streamed_diff(before, after, views))
+
+
+def streamed_diff(
+    before: Description,
+    after: Description,
+    views: tuple[ViewOf, ViewOf] | None,
+    parts: tuple[Parts, Parts] | None = None,
+) -> Diff:
+    """Its `tensors` are streamed, and those of the reports may be too. Splitting would load a bundle's."""
 
     def graph_of(old: Description, new: Description, weights: WeightsDiff) -> GraphDiff:
         from audit.diff.graphs.comparison import compare_graphs
@@ -39,4 +50,4 @@ def diff(before: Description, after: Description, views: tuple[ViewOf, ViewOf] |
             return unchanged("The graphs were not compared node by node, since reports do not hold them.")
         return compare_graphs(model_of(first, old), model_of(second, new), old, new, weights["tensors"])
 
-    return assemble("figures", before, after, compare_figures, graph_of)
+    return assemble("figures", before, after, compare_figures, graph_of, parts)

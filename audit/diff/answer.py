@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from audit.diff.graphs.changes import GraphDiff
 from audit.diff.result import Diff, TemplateChange
+from audit.diff.streamed import tally
 from audit.diff.weights import Status
 from parsers.phrases import clipped, count_of, listed
 
@@ -50,15 +51,15 @@ def unreadable_text(diff: Diff) -> str:
 
 def _changed(diff: Diff) -> int:
     """Without those that only could not be read."""
-    return diff["counts"]["changed"] - sum(row["unreadable"] for row in diff["tensors"])
+    return diff["counts"]["changed"] - tally(diff["tensors"])["unreadable"]
 
 
 def _renamed(diff: Diff) -> int:
     """Within a graph, a tensor's name is only a link. Elsewhere it is the key that a loader asks for."""
-    return 0 if diff["graph"] or diff["parts"] else sum(row["renamed"] for row in diff["tensors"])
+    return 0 if diff["graph"] or diff["parts"] else tally(diff["tensors"])["renamed"]
 
 
-def _tally(diff: Diff) -> str:
+def _count_text(diff: Diff) -> str:
     counts = diff["counts"]
     total = count_of(len(diff["tensors"]) - counts["removed"], "tensor")
     others = {str(status): counts[status] for status in _OTHERS}
@@ -80,7 +81,7 @@ def _by_figures(diff: Diff) -> Iterator[str]:
         total = count_of(len(diff["tensors"]) - counts["removed"], "tensor")
         yield f"Similar weights: {counts['same'] + counts['converted']:,} of {total} agree in their figures"
     else:
-        yield _tally(diff)
+        yield _count_text(diff)
     yield "Compared by figures only, not by values"
 
 
@@ -111,9 +112,9 @@ def _by_values(diff: Diff) -> Iterator[str]:
         yield ", ".join(["Same weights", *_conversions(diff)[:_CONVERSIONS]])
         rest += _besides(diff)
     elif any(unlike[status] for status in ("changed", "added", "removed")):
-        yield f"Different weights: {_tally(diff)}"
+        yield f"Different weights: {_count_text(diff)}"
     else:
-        yield _tally(diff) if counts["same"] < len(diff["tensors"]) else "No tensor changed"
+        yield _count_text(diff) if counts["same"] < len(diff["tensors"]) else "No tensor changed"
     if (error := diff["error"]) and diff["layers"]:
         worst, extent = diff["layers"][0], "in the worst part" if diff["parts"] else "overall"
         layer = f"{clipped(worst['layer'], _NAME_LENGTH)}, {error_text(worst['error']['relative'])}"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 from audit.diff import bundles
 from audit.diff.answer import answered
@@ -22,6 +23,8 @@ from audit.report import Description, Finding, model_bytes
 
 CompareWeights = Callable[[Description, Description], WeightsDiff]
 CompareGraphs = Callable[[Description, Description, WeightsDiff], GraphDiff]
+Parts = Mapping[str, Description]
+"""As `split` gives them."""
 
 
 def _is_unread(model: Description) -> bool:
@@ -39,8 +42,11 @@ def _only_in(ours: Sequence[Finding], theirs: Sequence[Finding]) -> list[Finding
     ]
 
 
-def _pairs(before: Description, after: Description) -> list[tuple[Description | None, Description | None]]:
-    old, new = split(before), split(after)
+def parts_without_tensors(model: Description) -> dict[str, Description]:
+    return split(cast(Description, {**model, "tensors": []}))
+
+
+def _pairs(old: Parts, new: Parts) -> list[tuple[Description | None, Description | None]]:
     earlier, partners = list(old.values()), pair(list(old), list(new))
     gone = sorted(set(range(len(old))).difference(partners))
     return [
@@ -53,7 +59,7 @@ def finding_changes(before: Description, after: Description) -> FindingChanges:
     """Within each part. A finding is not fixed because the model can no longer be read."""
     new: list[Finding] = [f for f in after["findings"] if f.get("parts") == []]
     fixed: list[Finding] = []
-    for first, second in _pairs(before, after):
+    for first, second in _pairs(parts_without_tensors(before), parts_without_tensors(after)):
         old = first["findings"] if first else []
         if second:
             new += _only_in(second["findings"], old)
@@ -68,6 +74,8 @@ def _scales(before: Description, after: Description, weights: WeightsDiff) -> li
     if weights["conversions"] or weights["unreadable"] or before["format"] != after["format"]:
         return []
     first, second = set(weights["left_out"]["before"]), set(weights["left_out"]["after"])
+    if first == second:
+        return []
     old, new = (
         {t["name"]: t["fingerprint"] for t in side["tensors"] if t["name"] in names}
         for side, names in ((before, first - second), (after, second - first))
@@ -94,8 +102,6 @@ def _document(
     is_quantised = any(c["id"] in ("quantised", "dequantised") for c in weights["conversions"])
     scales = [f"{part.entry}: {name}" for part in parts if part.diff for name in part.diff["scales"]]
     scales += [] if graph or parts else _scales(before, after, weights)
-    for row in weights["tensors"]:
-        row.setdefault("part", None)
     return answered(
         Diff(
             answer="",
@@ -133,9 +139,14 @@ def _graph(
 
 
 def assemble(
-    basis: Basis, before: Description, after: Description, weights_of: CompareWeights, graph_of: CompareGraphs
+    basis: Basis,
+    before: Description,
+    after: Description,
+    weights_of: CompareWeights,
+    graph_of: CompareGraphs,
+    own_parts: tuple[Parts, Parts] | None = None,
 ) -> Diff:
-    """The two functions are given each pair of parts."""
+    """The two functions are given each pair of parts. The rows of the result may be streamed."""
 
     def one(old: Description, new: Description) -> Diff:
         weights = weights_of(old, new)
@@ -147,8 +158,7 @@ def assemble(
     # What could not be read at all is not a bundle that has lost its parts.
     if any(_is_unread(side) and not is_bundle(side) for side in (before, after)):
         return _document(before, after, compare_figures(before, after), None, no_companions())
-    parts = [
-        ComparedPart(old, new, one(old, new) if old and new else None) for old, new in _pairs(before, after)
-    ]
+    pairs = _pairs(*own_parts or (split(before), split(after)))
+    parts = [ComparedPart(old, new, one(old, new) if old and new else None) for old, new in pairs]
     weights, graph = bundles.joined_weights(basis, parts), bundles.joined_graphs(parts)
     return _document(before, after, weights, graph, bundles.joined_companions(parts), parts)

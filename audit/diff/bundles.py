@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from audit.diff import rows
 from audit.diff.companions import MAX_SETTINGS
 from audit.diff.graphs.changes import MAX_NODES, NODE_STATUSES, GraphDiff, NodeStatus, unchanged
 from audit.diff.result import CompanionsDiff, Diff, PartChange
+from audit.diff.streamed import Streamed, tally
 from audit.diff.weights import Basis, Elements, LeftOut, Lineage, Side, TensorChange, WeightsDiff
 from audit.report import Description
 
@@ -60,27 +62,43 @@ def part_change(part: ComparedPart) -> PartChange:
     )
 
 
+def _lone_rows(side: Side, model: Description) -> list[TensorChange]:
+    in_graph = rows.has_graph(model)
+    tensors = [(t["name"], t["count"], rows.is_weight(t, in_graph)) for t in model["tensors"]]
+    tensors.sort(key=lambda tensor: (not tensor[2], -tensor[1]))
+
+    def made() -> Iterator[TensorChange]:
+        return (rows.lone_row(name, count, side, name, weight, False) for name, count, weight in tensors)
+
+    return Streamed(made, len(tensors)).as_field()
+
+
 def _rows(part: ComparedPart) -> list[TensorChange]:
+    """In the order of `rows.rank`."""
     if part.diff:
-        own = part.diff["tensors"]
-    else:
-        own = [
-            rows.lone_row(t, side, t["name"], rows.is_weight(t, rows.has_graph(model)), False)
-            for side in _SIDES
-            if (model := part.on(side))
-            for t in model["tensors"]
-        ]
-    return [{**row, "part": part.entry, "layer": f"{part.entry}: {row['layer']}"} for row in own]
+        return part.diff["tensors"]
+    return next(_lone_rows(side, model) for side in _SIDES if (model := part.on(side)))
 
 
-def _lineage(parts: Sequence[ComparedPart]) -> Lineage:
+def _merged(parts: Sequence[ComparedPart], own: Sequence[list[TensorChange]]) -> list[TensorChange]:
+    def named(entry: str, changes: Iterable[TensorChange]) -> Iterator[TensorChange]:
+        return ({**row, "part": entry, "layer": f"{entry}: {row['layer']}"} for row in changes)
+
+    entries = [part.entry for part in parts]
+    total = sum(map(tally, own), Counter[str]())
+    return Streamed(
+        lambda: heapq.merge(*map(named, entries, own), key=rows.rank), sum(map(len, own)), total
+    ).as_field()
+
+
+def _lineage(parts: Sequence[ComparedPart], own: Sequence[list[TensorChange]]) -> Lineage:
     def share(side: Side) -> float | None:
         total = sum(part.size(side) for part in parts)
         shared = sum(part.size(side) * (part.diff["lineage"][side] or 0) for part in parts if part.diff)
         return shared / total if total else None
 
     # A part with no weights, such as a graph that only resizes pictures, says nothing of lineage.
-    weighty = [part for part in parts if any(row["weight"] for row in _rows(part))]
+    weighty = [part for part, found in zip(parts, own, strict=True) if any(row["weight"] for row in found)]
     relations = {part.diff["lineage"]["relation"] if part.diff else "unrelated" for part in weighty}
     others = [p.diff for p in weighty if not p.diff or p.diff["lineage"]["relation"] != "same-weights"]
     return Lineage(
@@ -97,10 +115,11 @@ def joined_weights(basis: Basis, parts: Sequence[ComparedPart]) -> WeightsDiff:
     unread = {side for diff in diffs for side in diff["unreadable"]}
     before, after = ([name for diff in diffs for name in diff["left_out"][side]] for side in _SIDES)
     old, new = (None if side in unread else sum(part.size(side) for part in parts) for side in _SIDES)
+    own = list(map(_rows, parts))
     return rows.weights_diff(
         basis,
-        [row for part in parts for row in _rows(part)],
-        _lineage(parts),
+        _merged(parts, own),
+        _lineage(parts, own),
         Elements(before=old, after=new),
         [side for side in _SIDES if side in unread],
         max((diff["error"] for diff in diffs if diff["error"]), key=lambda e: e["relative"], default=None),

@@ -11,11 +11,12 @@ from audit.diff.assembly import assemble
 from audit.diff.graphs.changes import GraphDiff
 from audit.diff.graphs.comparison import compare_graphs
 from audit.diff.result import Diff
+from audit.diff.streamed import in_memory
 from audit.diff.values import compare_values
 from audit.diff.weights import WeightsDiff
 from audit.parts import join
 from audit.report import Analysis, Description, GraphView
-from audit.serialised import storable
+from audit.serialised import checked
 from audit.shapes import Shapes
 from audit.views import graph_view
 from parsers.model import Model
@@ -65,4 +66,4 @@ def diff_files(before: Opened, after: Opened, progress: Progress | None = None) 
         return compare_graphs(before.model_of(old), after.model_of(new), old, new, weights["tensors"])
 
     found = assemble("values", _with_all_metadata(before), _with_all_metadata(after), weights_of, graph_of)
-    return cast(Diff, storable(found))
+    return cast(Diff, checked(cast(Analysis, in_memory(found))))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import TypeVar, get_args
 
 from audit.diff.likeness import is_integer
+from audit.diff.streamed import tally
 from audit.diff.weights import (
     STATUSES,
     Basis,
@@ -18,7 +19,6 @@ from audit.diff.weights import (
     LayerError,
     LeftOut,
     Lineage,
-    Moved,
     Side,
     TensorChange,
     ValueDifference,
@@ -52,13 +52,18 @@ _Name = TypeVar("_Name", bound=Hashable)
 def may_lack_tensors(model: Description) -> bool:
     """Whether the list of its tensors may be incomplete, because a file could not be read."""
     auxiliary = {file["path"] for file in model["files"] if file.get("auxiliary")}
-    read = {tensor["file"] for tensor in model["tensors"]} | ({model["entry"]} if has_graph(model) else set())
+
+    @cache
+    def read() -> set[str | None]:
+        return {t["file"] for t in model["tensors"]} | ({model["entry"]} if has_graph(model) else set())
 
     def stops_reading(finding: Finding) -> bool:
         if finding["rule"] not in _UNREAD or finding["severity"] != "error" or finding["file"] in auxiliary:
             return False
         # What a runtime refuses in a file that was read whole, such as its opset, has no place in it.
-        refused = finding["rule"] == RuleId.CORRUPT and finding["offset"] is None and finding["file"] in read
+        refused = (
+            finding["rule"] == RuleId.CORRUPT and finding["offset"] is None and finding["file"] in read()
+        )
         return finding["in_weights"] or (finding["tensor"] is None and not refused)
 
     return model["summary"]["parameters"] is None or any(map(stops_reading, model["findings"]))
@@ -70,9 +75,10 @@ def has_graph(model: Description) -> bool:
 
 def _is_mask(tensor: TensorEntry) -> bool:
     """Zeros and ones, or zeros and one huge negative number. Only two values give this deviation."""
-    low, high, mean, std = (tensor[key] or 0.0 for key in ("min", "max", "mean", "std"))
+    low, high = tensor["min"] or 0.0, tensor["max"] or 0.0
     if not ((low, high) == (0, 1) or (high == 0 and low <= _MASKED)):
         return False
+    mean, std = tensor["mean"] or 0.0, tensor["std"] or 0.0
     plain = len(tensor["shape"]) > 2 or (tensor["role"] == "constant" and len(tensor["shape"]) == 2)
     return plain and math.isclose(std * std, (mean - low) * (high - mean), rel_tol=1e-6)
 
@@ -107,31 +113,22 @@ def without_swaps(pairs: Mapping[_Name, _Name]) -> dict[_Name, _Name]:
     return kept
 
 
-def moved(before: TensorEntry, after: TensorEntry) -> Moved | None:
-    old = [before["min"], before["max"], before["mean"], before["std"]]
-    new = [after["min"], after["max"], after["mean"], after["std"]]
-    # Halves, since the difference of two float64 values can overflow.
-    first, second = ([value / 2 for value in side if value is not None] for side in (old, new))
-    if not first or not second:
-        return None
-    steps = [b - a for a, b in zip(first, second, strict=True)]
-    extent = max(first[1] - first[0], second[1] - second[0]) or max(abs(first[0]), abs(second[0])) or 1.0
-    low, high, mean, std = (min(max(2 * step, -1e308), 1e308) for step in steps)
-    return Moved(min=low, max=high, mean=mean, std=std, relative=min(max(map(abs, steps)) / extent, 1e308))
-
-
-def note(before: TensorEntry, after: TensorEntry, unreadable: bool) -> str | None:
-    notes = [f"{before[key]} to {after[key]}" for key in ("dtype", "shape") if before[key] != after[key]]
+def note(before: tuple[str, Sequence[int]], after: tuple[str, Sequence[int]], unreadable: bool) -> str | None:
+    """Each is a type and a shape."""
+    both = (before[0], after[0]), (list(before[1]), list(after[1]))
+    notes = [f"{old} to {new}" for old, new in both if old != new]
     if unreadable:
         notes.append("values could not be read")
     return ", ".join(notes) or None
 
 
-def lone_row(tensor: TensorEntry, side: Side, layer: str, weight: bool, other_unread: bool) -> TensorChange:
+def lone_row(
+    name: str, elements: int, side: Side, layer: str, weight: bool, other_unread: bool
+) -> TensorChange:
     """The row of a tensor that has no partner."""
     return TensorChange(
-        before=tensor["name"] if side == "before" else None,
-        after=tensor["name"] if side == "after" else None,
+        before=name if side == "before" else None,
+        after=name if side == "after" else None,
         status="changed" if other_unread else "removed" if side == "before" else "added",
         unreadable=other_unread,
         moved=None,
@@ -140,21 +137,13 @@ def lone_row(tensor: TensorEntry, side: Side, layer: str, weight: bool, other_un
         renamed=False,
         conversions=[],
         layer=layer,
-        elements=tensor["count"],
+        elements=elements,
         weight=weight,
+        part=None,
     )
 
 
-def unreadable_sides(before: Description, after: Description) -> list[Side]:
-    sides: dict[Side, Description] = {"before": before, "after": after}
-    return [
-        side
-        for side, model in sides.items()
-        if may_lack_tensors(model) or any(t["fingerprint"] is None and t["count"] for t in model["tensors"])
-    ]
-
-
-def _rank(row: TensorChange) -> tuple[int, bool, bool, float]:
+def rank(row: TensorChange) -> tuple[int, bool, bool, float]:
     """Within a status: weights first, and what differs most."""
     if row["before"] is None or row["after"] is None:
         size: float = row["elements"]
@@ -188,27 +177,27 @@ def _conversions(rows: Iterable[TensorChange]) -> list[ConversionTotal]:
 
 def weights_diff(
     basis: Basis,
-    rows: Sequence[TensorChange],
+    ranked: list[TensorChange],
     lineage: Lineage,
     elements: Elements,
     unreadable: list[Side],
     error: ValueDifference | None = None,
     left_out: LeftOut | None = None,
 ) -> WeightsDiff:
+    """The rows are in the order of `rank`, and may be streamed."""
     if unreadable and lineage["relation"] == "unrelated":
         lineage = Lineage(relation="unrelated", similar=False, before=None, after=None)
     elif unreadable:
         lineage["relation"], lineage["similar"] = "shared-tensors", False
-    ranked = sorted(rows, key=_rank)
-    counts = Counter(row["status"] for row in ranked)
+    counts, measured = tally(ranked), ranked if basis == "values" else ()
     return WeightsDiff(
         basis=basis,
         lineage=lineage,
         counts={status: counts[status] for status in STATUSES},
         tensors=ranked,
         error=error,
-        layers=_layers(ranked),
-        conversions=_conversions(ranked),
+        layers=_layers(measured),
+        conversions=_conversions(measured),
         elements=elements,
         left_out=left_out or LeftOut(before=[], after=[]),
         unreadable=unreadable,

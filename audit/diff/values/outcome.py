@@ -5,21 +5,25 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
+
+import numpy as np
 
 from audit.diff import rows
+from audit.diff.columns.moves import as_moved, moves
 from audit.diff.values.measuring import Tally, measure
 from audit.diff.values.names import stem
 from audit.diff.values.pairs import Pair, Pairing
 from audit.diff.values.sides import Side, Weight
 from audit.diff.values.source import Source
 from audit.diff.values.views import View
-from audit.diff.weights import Elements, LeftOut, Lineage, TensorChange, ValueDifference, WeightsDiff
+from audit.diff.weights import Elements, LeftOut, Lineage, Moved, TensorChange, ValueDifference, WeightsDiff
 from audit.diff.weights import Side as SideName
-from audit.report import TensorEntry
 
 _SIDES: tuple[SideName, SideName] = ("before", "after")
+_FIGURES = itemgetter("min", "max", "mean", "std")
 _SIMILAR = 0.5
 """Fine-tuning leaves weights closer than this. Independent ones are about 1.4 apart."""
 
@@ -29,12 +33,13 @@ def _layer(*weights: Weight) -> str:
     return next(filter(None, (*named, *(weight.node for weight in weights))), weights[0].name)
 
 
-def _decoded(weight: Weight) -> TensorEntry:
-    return (
-        weight.entry | {"dtype": weight.dtype, "shape": list(weight.tensor.shape), "count": weight.count}
-        if weight.quantised
-        else weight.entry
-    )
+def _typed(weight: Weight) -> tuple[str, Sequence[int]]:
+    entry = weight.entry
+    return (weight.dtype, weight.tensor.shape) if weight.quantised else (entry["dtype"], entry["shape"])
+
+
+def _elements(weight: Weight) -> int:
+    return weight.count if weight.quantised else weight.entry["count"]
 
 
 def _is_weight(pair: Pair) -> bool:
@@ -45,7 +50,7 @@ def _is_weight(pair: Pair) -> bool:
     )
 
 
-def _row(pair: Pair) -> TensorChange:
+def _row(pair: Pair, moved: Moved | None) -> TensorChange:
     before, after, status = pair.before, pair.after, pair.status
     one_to_one = not pair.absorbed and {"fused", "split", "tied"}.isdisjoint(pair.steps)
     has_figures = one_to_one and status != "same" and not before.quantised and not after.quantised
@@ -54,15 +59,21 @@ def _row(pair: Pair) -> TensorChange:
         after=after.name,
         status=status,
         unreadable=pair.unreadable,
-        moved=rows.moved(before.entry, after.entry) if has_figures else None,
-        note=None if pair.absorbed else rows.note(_decoded(before), _decoded(after), pair.unreadable),
+        moved=moved if has_figures else None,
+        note=None if pair.absorbed else rows.note(_typed(before), _typed(after), pair.unreadable),
         error=pair.tally.error() if pair.tally else None,
         renamed=one_to_one and before.name != after.name,
         conversions=pair.conversions(),
         layer=_layer(after, before) if "split" in pair.steps else _layer(before, after),
         elements=pair.elements,
         weight=_is_weight(pair),
+        part=None,
     )
+
+
+def _rows(pairs: Sequence[Pair]) -> list[TensorChange]:
+    figures = np.array([(_FIGURES(p.before.entry), _FIGURES(p.after.entry)) for p in pairs], float)
+    return list(map(_row, pairs, as_moved(moves(*figures.reshape(-1, 2, 4).swapaxes(0, 1)))))
 
 
 def _with_norm(source: Source, pair: Pair, tally: Tally) -> Tally:
@@ -167,7 +178,7 @@ def _lineage(pairing: Pairing, lone: list[list[Weight]]) -> Lineage:
 
 
 def outcome(pairing: Pairing) -> WeightsDiff:
-    changes = [_row(pair) for pair in pairing.pairs]
+    changes = _rows(pairing.pairs)
     covered = _covered(pairing.pairs)
     left_out = LeftOut(before=[], after=[])
     elements = Elements(before=None, after=None)
@@ -187,10 +198,13 @@ def outcome(pairing: Pairing) -> WeightsDiff:
                 continue
             lone[index].append(weight)
             other_unread = pairing.sides[1 - index].incomplete
-            row = rows.lone_row(_decoded(weight), name, _layer(weight), weight.learned, other_unread)
+            row = rows.lone_row(
+                weight.name, _elements(weight), name, _layer(weight), weight.learned, other_unread
+            )
             if covered[weight]:
                 row["elements"] -= covered[weight]
                 row["note"] = "the part that no tensor accounts for"
             changes.append(row)
     lineage = _lineage(pairing, lone)
+    changes.sort(key=rows.rank)
     return rows.weights_diff("values", changes, lineage, elements, unreadable, _overall(pairing), left_out)
