@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import posixpath
 import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from io import BufferedReader, FileIO, RawIOBase
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 from parsers import limits
 from parsers.exclusion import Excluded, nothing
 from parsers.hub_cache import real_location
 from parsers.problems import Problem, RuleId
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 HEAD_BYTES = 4096
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
@@ -35,6 +40,8 @@ class File:
     """The archive that it was unpacked from. Its own path then starts with the archive's."""
     head: bytes = field(default=b"", repr=False, compare=False)
     """The first HEAD_BYTES bytes, enough to tell most formats apart."""
+    start: int = 0
+    """Where it begins in `local`. Not 0 only for a `part`, which is never among an upload's files."""
 
     @classmethod
     def at(cls, path: str, local: Path, archive: File | None = None) -> File:
@@ -57,15 +64,26 @@ class File:
     def problem(self, rule: RuleId, message: str, hint: str | None = None, at: int | None = None) -> Problem:
         return Problem(rule, message, hint, self.path, at)
 
+    def part(self, name: str, extent: Extent) -> File:
+        """A record of this archive, to be read where it lies."""
+        inner = File(f"{self.path}/{name}", extent.local, extent.length, self, start=extent.offset)
+        return replace(inner, head=inner.read(0, HEAD_BYTES))
+
+    def extent(self, offset: int, length: int) -> Extent:
+        return Extent(self.local, self.start + offset, length)
+
+    def open_raw(self) -> RawIOBase:
+        return _Bounded(self.extent(0, self.size))
+
     def open(self) -> BinaryIO:
-        return self.local.open("rb")
+        return BufferedReader(self.open_raw())
 
     def read(self, offset: int, length: int) -> bytes:
         """Up to `length` bytes. Never allocates more than the file holds."""
         if not 0 <= offset < self.size or length <= 0:
             return b""
-        with self.open() as stream:
-            stream.seek(offset)
+        with self.local.open("rb") as stream:
+            stream.seek(self.start + offset)
             return stream.read(min(length, self.size - offset))
 
 
@@ -76,6 +94,39 @@ class Extent:
     local: Path
     offset: int
     length: int
+
+
+class _Bounded(RawIOBase):
+    """An extent as a stream."""
+
+    def __init__(self, extent: Extent) -> None:
+        self._extent, self._position = extent, 0
+        self._stream = FileIO(extent.local)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        position = offset + (0, self._position, self._extent.length)[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self._position = position
+        return position
+
+    def readinto(self, buffer: WriteableBuffer, /) -> int:
+        if (left := self._extent.length - self._position) <= 0:
+            return 0
+        self._stream.seek(self._extent.offset + self._position)
+        count = self._stream.readinto(memoryview(buffer).cast("B")[:left]) or 0
+        self._position += count
+        return count
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
 
 
 def is_litter(path: str) -> bool:

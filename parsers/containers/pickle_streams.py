@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BufferedIOBase, BufferedReader, RawIOBase
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import TYPE_CHECKING, cast
 
 from parsers.containers.pickles import opcode_table, read_line
 from parsers.limits import MAX_STRUCTURE_BYTES, require_within
@@ -30,7 +30,7 @@ _ZFILE_HEADER = re.compile(rb"ZF0x[0-9a-f]+ +")
 class _Inflated(RawIOBase):
     """The standard library has no file class for a bare zlib stream."""
 
-    def __init__(self, packed: BinaryIO) -> None:
+    def __init__(self, packed: RawIOBase) -> None:
         self._packed = packed
         self._inflater = zlib.decompressobj()
 
@@ -44,18 +44,22 @@ class _Inflated(RawIOBase):
         return b""
 
 
-def _lz4(packed: BinaryIO) -> BufferedIOBase:
+def _lzma(packed: RawIOBase) -> BufferedIOBase:
+    return lzma.LZMAFile(BufferedReader(packed))
+
+
+def _lz4(packed: RawIOBase) -> BufferedIOBase:
     import lz4.frame
 
     return cast(BufferedIOBase, lz4.frame.open(packed))
 
 
 # Every compression of joblib, and those of pandas but for zip and Zstandard.
-_COMPRESSIONS: dict[bytes, Callable[[BinaryIO], BufferedIOBase | RawIOBase]] = {
+_COMPRESSIONS: dict[bytes, Callable[[RawIOBase], BufferedIOBase | RawIOBase]] = {
     rb"\x78[\x01\x5e\x9c\xda]|" + _ZFILE_HEADER.pattern: _Inflated,
     rb"\x1f\x8b\x08": lambda packed: gzip.GzipFile(fileobj=packed),
     rb"BZh[1-9]": bz2.BZ2File,
-    rb"\xfd7zXZ\x00|\x5d\x00": lzma.LZMAFile,
+    rb"\xfd7zXZ\x00|\x5d\x00": _lzma,
     rb"\x04\x22\x4d\x18": _lz4,
 }
 COMPRESSED = re.compile(b"|".join(_COMPRESSIONS))
@@ -136,7 +140,7 @@ class Stream(BufferedReader):
 
 @contextmanager
 def open_stream(file: File, upload: Upload) -> Iterator[Stream]:
-    with file.local.open("rb", buffering=0) as packed:
+    with file.open_raw() as packed:
         opener = next((o for magic, o in _COMPRESSIONS.items() if re.match(magic, file.head)), None)
         if header := _ZFILE_HEADER.match(file.head):
             packed.seek(header.end())

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from io import BufferedReader, FileIO
+from io import BufferedReader
 
 from parsers.limits import MAX_DIRECTORY_BYTES, MAX_STRUCTURE_BYTES, require_within
 from parsers.model import Checksum
@@ -74,7 +74,7 @@ class _DirectoryReader(BufferedReader):
 
 def read_directory(file: File) -> dict[str, Record]:
     """The records by name, without folders. Raises Malformed if the zip is damaged or ambiguous."""
-    with _DirectoryReader(FileIO(file.local)) as stream:
+    with _DirectoryReader(file.open_raw()) as stream:
         try:
             infos = zipfile.ZipFile(stream).infolist()
         except (*_UNREADABLE, OSError):
@@ -177,12 +177,12 @@ def locate(record: Record, upload: Upload) -> Extent:
     """Where the content lies: in place, or inflated and verified in a scratch file."""
     if record.deflated:
         return upload.spill(chunks(record))
-    return Extent(record.file.local, record.offset, record.size)
+    return record.file.extent(record.offset, record.size)
 
 
 def checksum(record: Record) -> Checksum | None:
     """What the scan must verify of a stored record. None for a deflated one, which `locate` verifies."""
     if record.deflated:
         return None
-    extent = Extent(record.file.local, record.offset, record.size)
+    extent = record.file.extent(record.offset, record.size)
     return Checksum(record.file.path, record.name, extent, record.crc32)

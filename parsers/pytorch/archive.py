@@ -184,7 +184,7 @@ class Archive:
     def locate(self, name: str) -> Extent | None:
         record = self.records[name]
         if not record.deflated:
-            return Extent(self.file.local, record.offset, record.size)
+            return self.file.extent(record.offset, record.size)
         extent = self._upload.spill(self._chunks(name))
         return extent if self.is_sound(name) else None
 

@@ -16,7 +16,7 @@ from parsers.pytorch.ledger import Blob, Ledger
 from parsers.pytorch.rebuilding import Storages
 from parsers.pytorch.records import Storage
 from parsers.pytorch.unpickler import Unpickler
-from parsers.upload import Extent, File
+from parsers.upload import File
 
 _PROTOCOL = 1001
 _COUNT_BYTES = 8
@@ -70,7 +70,7 @@ class _Layout:
             if len(prefix) == _COUNT_BYTES and found != storage.count:
                 self.miscounted = storage, found
             offset, length = self.end + _COUNT_BYTES, storage.nbytes or 0
-            present = Extent(file.local, offset, max(min(length, file.size - offset), 0))
+            present = file.extent(offset, max(min(length, file.size - offset), 0))
             self.blobs[storage.record] = Blob(offset, length, None if self.miscounted else present)
             self.end = offset + length
         self.suspect: str | None = None

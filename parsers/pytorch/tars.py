@@ -17,7 +17,7 @@ from parsers.pytorch.rebuilding import count, storage_element, storage_slice, vi
 from parsers.pytorch.records import Storage
 from parsers.pytorch.settings import short_name
 from parsers.pytorch.streams import PickleCursor
-from parsers.upload import Extent, File
+from parsers.upload import File
 
 _REDIRECTS = re.compile(rb" (path|size|GNU\.sparse\.\w+)=")
 
@@ -112,7 +112,7 @@ class _Tar:
             start, length = cursor.offset, min(storage.nbytes or 0, cursor.left)
             self.objects[_key(key)] = storage
             self.roots.append(storage)
-            self.blobs[storage.record] = Blob(start, length, Extent(self.file.local, start, length))
+            self.blobs[storage.record] = Blob(start, length, self.file.extent(start, length))
             cursor.skip(length)
             if length != storage.nbytes:
                 return

@@ -14,9 +14,8 @@ from parsers.pytorch.archive import Archive
 from parsers.pytorch.ledger import Blob, Ledger
 from parsers.pytorch.records import MAX_LISTED, Storage, View
 from parsers.torch_export.metadata import view_of
-from parsers.upload import Extent, File, Upload
+from parsers.upload import File, Upload
 
-_CHUNK = 2**20
 _SAMPLES = ("data/sample_inputs/", "serialized_example_inputs.")
 _FAKE = (
     "Export a model whose weights are loaded: torch writes empty records for fake tensors, and loads zeros."
@@ -79,7 +78,7 @@ class Records:
         outer, extent = self.archive.records[self.top + name], self.archive.locate(self.top + name)
         if not extent or not extent.length or outer.name.endswith(self.archive.partial or "\0"):
             return ()
-        inner = self._copy(name, extent)
+        inner = self.file.part(name, extent)
 
         def place(offset: int | None) -> int:
             return outer.offset + (0 if outer.deflated else offset or 0)
@@ -90,10 +89,7 @@ class Records:
 
         tensors, problems = self._contents(inner, name)
         self.problems += map(moved, problems)
-        return tuple(
-            replace(t, file=self.file.path, offset=place(t.offset), data=_within(t.data, inner, extent))
-            for t in tensors
-        )
+        return tuple(replace(t, file=self.file.path, offset=place(t.offset)) for t in tensors)
 
     def _contents(self, inner: File, name: str) -> tuple[tuple[Tensor, ...], list[Problem]]:
         try:
@@ -106,15 +102,6 @@ class Records:
         if not inspection.is_pickle and not inspection.problems:
             self.corrupt(f"The record {name} of {self.file.path} is not a file that torch wrote.", name)
         return (), list(inspection.problems)
-
-    def _copy(self, name: str, extent: Extent) -> File:
-        local = self._upload.scratch()
-        with extent.local.open("rb") as source, local.open("wb") as copy:
-            source.seek(extent.offset)
-            copy.writelines(
-                source.read(min(_CHUNK, extent.length - at)) for at in range(0, extent.length, _CHUNK)
-            )
-        return File.at(f"{self.file.path}/{name}", local, self.file)
 
     def configured(self, name: str) -> dict[str, Tensor | None] | None:
         """The tensors that a config lists, by name. One that is pickled, and so has parts, is None."""
@@ -177,14 +164,3 @@ class Records:
             *first_few(unwritten, "record"),
             *self._ledger.problems(each for path, each in self._storages.items() if path not in empty),
         ]
-
-
-def _within(
-    data: tuple[Extent, ...] | bytes | None, inner: File, whole: Extent
-) -> tuple[Extent, ...] | bytes | None:
-    """The same bytes in the archive itself, not in the copy of its record."""
-    if not isinstance(data, tuple):
-        return data
-    return tuple(
-        Extent(whole.local, whole.offset + e.offset, e.length) if e.local == inner.local else e for e in data
-    )

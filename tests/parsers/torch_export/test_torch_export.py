@@ -8,7 +8,8 @@ import pytest
 
 from parsers.torch_export.expressions import is_arithmetic, size
 from tests.audit.diff_values.comparing import compared, is_same
-from tests.auditing import assert_survives_damage, audit_folder, errors, findings, graph_of
+from tests.auditing import assert_survives_damage, audit_folder, errors, findings, graph_of, write_files
+from tests.parsers.pytorch import builders as pytorch
 from tests.parsers.torch_export.builders import GRAPH, SAMPLES, WEIGHTS, meta, records_of, save
 
 MACS = json.loads((SAMPLES / "macs.json").read_text())
@@ -80,6 +81,19 @@ def test_a_tensor_inside_a_checkpoint_is_placed_in_the_archive(tmp_path):
     data = (save(tmp_path, *older("2.8")) / "model.pt2").read_bytes()
     tensor = next(t for t in audit_folder(tmp_path)["tensors"] if t["name"] == "0.bias")
     assert data[tensor["offset"] :][: tensor["bytes"]] == records_of("cnn")["data/weights/weight_1"]
+
+
+@pytest.mark.parametrize("container", ["zip", "stream", "tar"])
+def test_a_checkpoint_in_the_archive_is_read_where_it_lies(tmp_path, monkeypatch, container):
+    stream = pytorch.stream(
+        {"w": pytorch.tensor(pytorch.storage("0", 6, None), (2, 3))}, {"0": pytorch.floats(6)}
+    )
+    inner = {"zip": CHECKPOINT, "stream": stream, "tar": pytorch.tar_checkpoint()}[container]
+    write_files(tmp_path, {"alone/model.pt": inner})
+    save(tmp_path / "inside", older("2.8")[0] | {"data/weights/model.pt": inner})
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "no room for a copy"))
+    alone, inside = (audit_folder(tmp_path / name)["tensors"] for name in ("alone", "inside"))
+    assert {t["name"]: t["fingerprint"] for t in inside} == {t["name"]: t["fingerprint"] for t in alone} != {}
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
