@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from parsers.dtypes import DTYPES, bytes_for
 from parsers.limits import VIEW_ALLOWANCE
 from parsers.problems import Malformed
+from parsers.scratch import Scratch
 from parsers.tensor import Tensor
 
 Array = NDArray[Any]
@@ -121,7 +122,7 @@ class Reader:
     def __init__(self, watch: Callable[[Tensor, int, Array], None] | None = None) -> None:
         """`watch` sees each block that is read from a file, with its offset in the tensor's data."""
         self._watch = watch
-        self._buffer = np.empty(BLOCK_BYTES, np.uint8)
+        self._scratch = Scratch()
         self._files: dict[Path, FileIO] = {}
 
     def __enter__(self) -> Self:
@@ -161,7 +162,7 @@ class Reader:
     def _bytes(self, tensor: Tensor, offset: int, length: int) -> Array:
         if isinstance(tensor.data, bytes):
             return np.frombuffer(tensor.data, np.uint8, length, offset)
-        buffer = self._buffer[:length] if length <= BLOCK_BYTES else np.empty(length, np.uint8)
+        buffer = self._scratch.array("block", (length,), np.uint8)
         self._fill(tensor, offset, buffer.data)
         if self._watch:
             self._watch(tensor, offset, buffer)

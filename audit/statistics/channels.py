@@ -8,8 +8,12 @@ import numpy as np
 
 from audit.statistics.figures import Sums
 from parsers.reading import Array
+from parsers.scratch import Scratch
 from parsers.tensor import Channels
 
+BATCH_BYTES = 2**21
+"""Enough that the work on each row's figures, in many short calls, is a small part."""
+_WIDENED = 2**17
 _WIDEST = 1024
 """So many squares of a signed byte add up to at most 2**24, so their sum is exact in float32."""
 _NARROWEST = 16
@@ -32,34 +36,38 @@ def _values(integers: Array, zeros: Array, scales: Array) -> Array:
     return values
 
 
-def _sums(rows: Array, wide: Array) -> Array:
+def _sums(rows: Array, scratch: Scratch) -> Array:
     """Of each row's integers, and of their squares."""
     width = rows.shape[1]
-    sums, ones, step = np.empty((2, len(rows)), np.float32), np.ones(width, np.float32), wide.size // width
+    sums, ones, step = np.empty((2, len(rows)), np.float32), np.ones(width, np.float32), _WIDENED // width
     for at in range(0, len(rows), step):
-        some = rows[at : at + step]
-        floats = wide[: some.size].reshape(some.shape)
-        floats[:] = some
+        floats = scratch.copy("work", rows[at : at + step], np.float32)
         np.dot(floats, ones, out=sums[0, at : at + step])
         np.vecdot(floats, floats, out=sums[1, at : at + step])
     return sums.astype(np.float64)
 
 
-def add_rows(sums: Sums, rows: Array, start: int, channels: Channels, step: int, wide: Array) -> Array:
+def add_rows(sums: Sums, rows: Array, start: int, channels: Channels, step: int, scratch: Scratch) -> Array:
     """Adds rows from the element `start` on, and returns those of their values whose index `step` divides."""
     width = rows.shape[1]
     numbers = np.arange(start, start + rows.size, width) // channels.run % channels.scales.size
     scales, zeros = channels.scales[numbers], channels.zeros[numbers]
     if rows.dtype == np.uint8:
-        rows, zeros = (rows ^ 128).view(np.int8), zeros - 128
+        shifted = np.bitwise_xor(rows, 128, out=scratch.array("rows", rows.shape, np.uint8))
+        rows, zeros = shifted.view(np.int8), zeros - 128
     # Rounding keeps order, so a row's extremes are the values of its least and greatest integers.
-    ends = _values(np.stack([rows.min(axis=1), rows.max(axis=1)]), zeros, scales)
+    starts = np.arange(0, rows.size, width)
+    extremes = [extreme.reduceat(rows.reshape(-1), starts) for extreme in (np.minimum, np.maximum)]
+    ends = _values(np.stack(extremes), zeros, scales)
     low, high = float(ends.min()), float(ends.max())
     sums.low, sums.high = min(sums.low, low), max(sums.high, high)
-    others = rows != zeros.astype(np.int8)[:, None] if zeros.any() else rows
+    others = rows
+    if zeros.any():
+        others = scratch.array("work", rows.shape, np.bool_)
+        np.not_equal(rows, zeros.astype(np.int8)[:, None], out=others)
     sums.zeros += rows.size - int(np.count_nonzero(others))
     # The variance is that within the rows plus that of their means.
-    totals, squares = _sums(rows, wide.view(np.float32))
+    totals, squares = _sums(rows, scratch)
     steps = scales.astype(np.float64)
     within = float((squares * width - totals * totals).dot(steps * steps)) / width**2
     means = (totals / width - zeros) * steps

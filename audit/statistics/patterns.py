@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from parsers.reading import Array
+from parsers.scratch import Scratch
 
 _PAIRS = 2**16
 _FEWEST_FOR_PAIRS = 2**18
@@ -18,13 +19,13 @@ class PatternCounts:
         self._counts = np.zeros(2**bits, np.int64)
         self._pairs = np.zeros(_PAIRS, np.int64) if bits <= 8 and elements >= _FEWEST_FOR_PAIRS else None
 
-    def add(self, block: Array) -> None:
+    def add(self, block: Array, scratch: Scratch) -> None:
         if self._pairs is not None:
             even = block.size & ~1
-            _count(self._pairs, block[:even].view(np.uint16))
+            _count(self._pairs, block[:even].view(np.uint16), scratch)
             block = block[even:]
         if block.size:
-            _count(self._counts, block)
+            _count(self._counts, block, scratch)
 
     def total(self) -> Array:
         if self._pairs is None:
@@ -34,6 +35,6 @@ class PatternCounts:
         return total
 
 
-def _count(counts: Array, patterns: Array) -> None:
-    found = np.bincount(patterns)
+def _count(counts: Array, patterns: Array, scratch: Scratch) -> None:
+    found = np.bincount(scratch.copy("work", patterns, np.intp))
     counts[: found.size] += found

@@ -9,14 +9,13 @@ import numpy as np
 import xxhash
 
 from audit.statistics.blocks import add_finite, batches, borrowed_scratch, every_nth
-from audit.statistics.channels import add_rows, row_width
+from audit.statistics.channels import BATCH_BYTES, add_rows, row_width
 from audit.statistics.figures import CHUNK, SAMPLE, Figures, Sums, sample_step
 from audit.statistics.patterns import PatternCounts
 from audit.statistics.rows import figures_of_rows
 from parsers.dtypes import DTYPES
 from parsers.model import Tensor
 from parsers.reading import (
-    BLOCK_BYTES,
     Reader,
     decode,
     has_patterns,
@@ -24,6 +23,7 @@ from parsers.reading import (
     is_readable,
     is_row_major,
 )
+from parsers.scratch import Scratch
 from parsers.tensor import Channels, Unpack
 
 
@@ -54,6 +54,7 @@ class Scanner:
         self._advance = advance
         self._wide = np.empty(CHUNK)
         self._ones = np.ones(CHUNK)
+        self._scratch = Scratch()
 
     def measure_all(self, tensors: Iterable[Tensor]) -> dict[Tensor, Figures]:
         figures, alike = {}, defaultdict(list)
@@ -116,7 +117,7 @@ class Scanner:
         counted = PatternCounts(DTYPES[tensor.dtype].bits, tensor.count)
         for _, block in self._reader.stored(tensor):
             digest.update(block.data)
-            counted.add(block)
+            counted.add(block, self._scratch)
             self._advance(block.nbytes)
         counts = counted.total()
         present = np.flatnonzero(counts)
@@ -142,11 +143,11 @@ class Scanner:
         self, tensor: Tensor, channels: Channels, width: int, digest: xxhash.xxh3_128
     ) -> Figures:
         sums, step, samples = Sums(), sample_step(tensor.count), []
-        length = BLOCK_BYTES // width * width
+        length = BATCH_BYTES // width * width
         for index, raw in enumerate(self._reader.raw(tensor, tensor.count, length)):
             digest.update(raw.data)
             rows = raw.view(tensor.dtype).reshape(-1, width)
-            samples.append(add_rows(sums, rows, index * length, channels, step, self._wide))
+            samples.append(add_rows(sums, rows, index * length, channels, step, self._scratch))
             self._advance(raw.nbytes)
         return sums.figures(np.concatenate(samples), None, step > 1, digest.hexdigest())
 
