@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from audit.statistics.scanner import Scanner
+from benchmarks.blocks import OTHERS, TARGETS
 from benchmarks.writers.gguf import blocks
 from parsers.gguf.blocks import TYPES, encoding
 from parsers.gguf.packings import PACKINGS
@@ -53,6 +54,12 @@ def finite_blocks(kind, rows):
     return rows[np.isfinite(read_values(tensor, tensor.count)).reshape(len(rows), -1).all(axis=1)]
 
 
+def test_every_block_type_is_described_and_benchmarked():
+    assert (
+        {block.name for block in TYPES.values() if block.elements > 1} == {*PACKINGS} == {*TARGETS, *OTHERS}
+    )
+
+
 @every_type
 def test_random_bytes_have_the_figures_of_their_values(kind):
     rng = np.random.default_rng(CODES[kind])
@@ -90,6 +97,15 @@ def test_realistic_blocks_over_several_batches(kind, monkeypatch):
     rows = some[rng.integers(0, len(some), (2**18 + 2**12) // TYPES[CODES[kind]].elements)]
     rows[100:102] = 0
     assert assert_as_decoded(kind, rows).histogram["sampled"]
+
+
+@pytest.mark.parametrize("every", [1, 100])
+def test_an_offset_that_cancels_an_integer_gives_zeros_in_few_blocks_or_many(every):
+    rows = blocks("q4_1", 2**15).copy()
+    rows[:, :4] = np.array([0.25, -0.3], "<f2").view(np.uint8)
+    rows[::every, :4] = np.array([0.25, -1.75], "<f2").view(np.uint8)
+    packed = rows[::every, 4:]
+    assert assert_as_decoded("q4_1", rows).zeros == np.sum(packed & 15 == 7) + np.sum(packed >> 4 == 7) > 0
 
 
 @pytest.mark.parametrize("kind", ["q4_k", "q8_0"])
