@@ -13,6 +13,7 @@ from benchmarks.measuring import Row
 BENCHMARKS = {
     "hashing": "checking",
     "cores": "checking",
+    "blocks": "blocks",
     "loading": "checking",
     "memory": "memory",
     "graphs": "graphs",
