@@ -20,7 +20,7 @@ class Flow:
     """The first node that makes each value."""
     read: set[str]
     """Every name that is returned, or read by a node or by one of its subgraphs."""
-    needs: list[list[int]]
+    needs: list[tuple[int, ...]]
     order: list[int]
     """Each node after those that it needs, as near to stored order as that allows."""
     cycles: list[list[int]]
@@ -58,7 +58,7 @@ class Flow:
 
 def _sort(needs: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
     """A running order, and the nodes that can have none: those in or after a cycle."""
-    if all(needed < node for node, needed_nodes in enumerate(needs) for needed in needed_nodes):
+    if not any(True for node, needed_nodes in enumerate(needs) for needed in needed_nodes if needed >= node):
         return list(range(len(needs))), []
     waiting = [len(needed) for needed in needs]
     readers: list[list[int]] = [[] for _ in needs]
@@ -120,17 +120,21 @@ def _cycle(needs: Sequence[Sequence[int]], knot: set[int]) -> list[int]:
 def trace(graph: Graph) -> Flow:
     producers: dict[str, int] = {}
     by_name: dict[str, int] = {}
+    if any(node.after for node in graph.nodes):
+        by_name = {node.name: index for index, node in reversed(list(enumerate(graph.nodes)))}
     for index, node in enumerate(graph.nodes):
-        by_name.setdefault(node.name, index)
         for name in node.outputs:
             producers.setdefault(name, index)
     producers.pop("", None)
 
     given = frozenset(value.name for value in (*graph.inputs, *graph.initializers))
     # A node with no inputs may stand for a given value. Any other that makes one is a rival, not its source.
-    sources = {n: index for n, index in producers.items() if n not in given or not graph.nodes[index].inputs}
+    rivals = {name for name in given if name in producers and graph.nodes[producers[name]].inputs}
+    sources = (
+        {name: index for name, index in producers.items() if name not in rivals} if rivals else producers
+    )
     read = {value.name for value in graph.outputs}
-    needs: list[list[int]] = []
+    needs: list[tuple[int, ...]] = []
     children: dict[int, list[Flow]] = {}
     for index, node in enumerate(graph.nodes):
         names = node.inputs
@@ -138,12 +142,17 @@ def trace(graph: Graph) -> Flow:
             children[index] = [trace(subgraph) for subgraph in node.graphs]
             names += tuple(n for flow in children[index] for n in sorted(flow.read) if not flow.defines(n))
         read.update(names)
-        needed = [sources[name] for name in names if name in sources]
-        needs.append(needed + [by_name[name] for name in node.after if name in by_name])
+        needed = []
+        for name in names:
+            if name in sources:
+                needed.append(sources[name])
+        if node.after:
+            needed += [by_name[name] for name in node.after if name in by_name]
+        needs.append(tuple(needed))
     read.discard("")
 
     back = {i for i, node in enumerate(graph.nodes) if node.traits and Trait.LOOP_BACK in node.traits}
-    forward = [[node for node in needed if node not in back] for needed in needs] if back else needs
+    forward = [tuple(node for node in needed if node not in back) for needed in needs] if back else needs
     order, stuck = _sort(forward)
     cycles = sorted(_cycle(forward, knot) for knot in _knots(forward, stuck))
     return Flow(graph, given, producers, read, needs, order + stuck, cycles, children)

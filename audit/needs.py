@@ -6,6 +6,7 @@ from typing import Any
 
 from audit.places import Places
 from audit.report import NeedEntry
+from audit.support import as_stored
 from parsers.model import Model
 
 MAX_NEEDS = 20_000
@@ -19,19 +20,16 @@ def need_entries(model: Model, places: Places) -> list[NeedEntry] | None:
         return None
     entries: dict[tuple[Any, ...], NeedEntry] = {}
     for need in needs:
+        nodes = 0 if need.node is None else 1 + need.others
         if need.facts in entries:
-            entries[need.facts]["nodes"] += need.node is not None
+            entries[need.facts]["nodes"] += nodes
         elif len(entries) == MAX_NEEDS:
             return None
         else:
             entries[need.facts] = NeedEntry(
-                facts=_as_list(need.facts),
+                facts=as_stored(need.facts),
                 node=need.node,
                 graph=places.of_node(need.node, need.graph),
-                nodes=int(need.node is not None),
+                nodes=nodes,
             )
     return list(entries.values())
-
-
-def _as_list(facts: tuple[Any, ...]) -> list[Any]:
-    return [_as_list(fact) if isinstance(fact, tuple) else fact for fact in facts]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,7 +31,11 @@ def _may_be_unstorable(text: str) -> bool:
 
 def checked(analysis: Analysis) -> Analysis:
     """For an analysis that stays in this process: fit for JSON, as if it had been serialised."""
-    return cast(Analysis, storable(analysis)) if _may_be_unstorable(_ENCODER.encode(analysis)) else analysis
+    # Writing out the numbers of many tensors is slow, so only their text is written.
+    values = [value for tensor in analysis["tensors"] for value in tensor.values()]
+    suspect = [v for v in values if isinstance(v, str) or (isinstance(v, float) and not math.isfinite(v))]
+    text = _ENCODER.encode({**analysis, "tensors": suspect})
+    return cast(Analysis, storable(analysis)) if _may_be_unstorable(text) else analysis
 
 
 def _json(value: object) -> str:

@@ -30,6 +30,8 @@ from parsers.phrases import shape_text
 from parsers.problems import Problem, RuleId, first_few
 from parsers.reading import Reader, is_readable
 
+_INTEGERS = frozenset(name for name, info in DTYPES.items() if info.kind == "int")
+
 
 @dataclass(slots=True)
 class Shapes:
@@ -47,8 +49,9 @@ class Shapes:
 
 def _bounded(found: Type) -> Type:
     """Sizes can square at every node, so those beyond 64 bits become unknown."""
-    if found.shape and any(isinstance(size, int) and abs(size) > MAX_SIZE for size in found.shape):
-        return Type(found.dtype, (None,) * len(found.shape))
+    for size in found.shape or ():
+        if isinstance(size, int) and abs(size) > MAX_SIZE:
+            return Type(found.dtype, (None,) * len(found.shape or ()))
     return found
 
 
@@ -70,18 +73,30 @@ class _Pass:
     firm: bool
     annotated: bool
     result: Shapes = field(default_factory=Shapes)
+    advised: bool = False
+    """Something advisory has made a difference, so a firm walk would not have come to the same result."""
 
     def _declared(self, value: Value) -> Type:
         return Type(value.type.dtype) if value.advisory and self.firm else value.type
+
+    def _annotated(self, found: Type, annotation: Value) -> Type:
+        if found == annotation.type:
+            return found
+        merged = merge(found, self._declared(annotation))
+        if annotation.advisory and not (self.firm or self.advised):
+            self.advised = merged != merge(found, Type(annotation.type.dtype))
+        return merged
 
     def _stored(self, value: Value) -> Type:
         tensor = value.tensor
         if tensor is None:
             return value.type
-        found = merge(value.type, Type(tensor.dtype, tensor.shape))
-        integer = tensor.dtype in DTYPES and DTYPES[tensor.dtype].kind == "int"
-        small = tensor.count <= MAX_CONTENT and found.shape == tensor.shape and found.content is None
-        if integer and small and is_readable(tensor):
+        found = value.type
+        if (found.dtype, found.shape) != (tensor.dtype, tensor.shape):
+            found = merge(found, Type(tensor.dtype, tensor.shape))
+        if found.content is not None or tensor.dtype not in _INTEGERS:
+            return found
+        if tensor.count <= MAX_CONTENT and found.shape == tensor.shape and is_readable(tensor):
             values = self.reader.values(tensor, MAX_CONTENT)
             if values.dtype.kind in "iu":
                 return replace(found, content=tuple(values.tolist()))
@@ -109,7 +124,7 @@ class _Pass:
             or node.operator.opaque
             or (node.traits and Trait.UNKNOWN in node.traits)
             # Which branch runs, and how often a loop does, is not known.
-            or any(self.result.total(graph) != 0 for graph in node.graphs)
+            or (node.graphs and any(self.result.total(graph) != 0 for graph in node.graphs))
         ):
             self.result.macs[node] = None
 
@@ -118,6 +133,7 @@ class _Pass:
         inferred = self.inferred.get(graph, {})
         own = {value.name: self._stored(value) for value in graph.initializers}
         for value in graph.inputs:
+            self.advised |= value.advisory and value.type != Type(value.type.dtype)
             own[value.name] = merge(
                 self.fed.get(value) or self._declared(value), inferred.get(value.name, UNKNOWN)
             )
@@ -126,28 +142,34 @@ class _Pass:
         self.result.types[graph] = types
         annotations = {value.name: value for value in graph.annotations} if self.annotated else {}
 
-        def declared(name: str) -> Type:
-            found = inferred.get(name, UNKNOWN)
-            return merge(found, self._declared(annotations[name])) if name in annotations else found
-
-        stale = []
+        nodes, children, producers, stale = graph.nodes, flow.children, flow.producers, []
         for index in flow.order:
-            node = graph.nodes[index]
-            for child in flow.children.get(index, ()):
+            node = nodes[index]
+            for child in children.get(index, ()):
                 self.walk(child, types)
-            inputs = [types.get(name, UNKNOWN) for name in node.inputs]
-            expected = [declared(name) for name in node.outputs] if node.operator.rule else ()
-            outputs, macs = self._apply(graph, node, inputs, expected)
+            outputs, macs = NO_RESULT
+            if node.operator.rule:
+                inputs, expected = [], []
+                for name in node.inputs:
+                    inputs.append(types.get(name, UNKNOWN))
+                for name in node.outputs:
+                    found = inferred.get(name, UNKNOWN)
+                    expected.append(
+                        self._annotated(found, annotations[name]) if name in annotations else found
+                    )
+                outputs, macs = self._apply(graph, node, inputs, expected)
             for position, name in enumerate(node.outputs):
-                if name in fed or flow.producers.get(name) != index:
+                if name in fed or producers.get(name) != index:
                     continue
-                found = _bounded(outputs[position]) if position < len(outputs) else UNKNOWN
-                found = merge(found, inferred.get(name, UNKNOWN))
-                if annotation := annotations.get(name):
-                    annotated = self._declared(annotation)
-                    if shapes_differ(found.shape, annotated.shape) and node not in self.result.problems:
+                found = inferred.get(name, UNKNOWN)
+                if position < len(outputs):
+                    found = merge(_bounded(outputs[position]), found)
+                if (annotation := annotations.get(name)) and found != annotation.type:
+                    differ = shapes_differ(found.shape, self._declared(annotation).shape)
+                    if differ and node not in self.result.problems:
                         stale.append(_stale(graph, node, annotation, found))
-                    found = merge(found, annotated)
+                        self.advised = True
+                    found = self._annotated(found, annotation)
                 own[name] = found
             self._note_cost(node, macs)
         if stale:
@@ -176,17 +198,18 @@ def carry(model: Model, flows: Sequence[Flow], input_shapes: InputShapes) -> Sha
     annotated = not any(shapes_differ(value.type.shape, given.shape) for value, given in fed.items())
     inferred = model.infer(accepted) if model.infer else None
 
-    def run(firm: bool) -> Shapes:
+    def run(firm: bool) -> _Pass:
         with Reader() as reader:
             walker = _Pass(reader, inferred.types if inferred else {}, fed, firm, annotated)
             for flow in flows:
                 walker.walk(flow)
-        return walker.result
+        return walker
 
-    shapes = run(firm=True)
     declared = (value for graph in model.graphs() for value in (*graph.inputs, *graph.annotations))
-    if any(value.advisory and value.type.shape is not None for value in declared):
-        firm, shapes = shapes.problems, run(firm=False)
+    walker = run(firm=not any(value.advisory and value.type.shape is not None for value in declared))
+    shapes = walker.result
+    if walker.advised and not walker.firm:
+        firm = run(firm=True).result.problems
         hint = "This rests on sizes that the file only suggests. It matters if the model is fed those sizes."
         doubts = {
             place: problem if problem.severity else replace(problem, severity="warning", hint=hint)

@@ -22,6 +22,10 @@ class Obstacle:
     nodes: int
 
 
+def as_stored(facts: tuple[Any, ...]) -> list[Any]:
+    return [as_stored(fact) if isinstance(fact, tuple) else fact for fact in facts]
+
+
 def as_facts(stored: list[Any]) -> tuple[Any, ...]:
     return tuple(as_facts(fact) if isinstance(fact, list) else fact for fact in stored)
 

@@ -35,28 +35,28 @@ _SETTING_LENGTH = 2000
 
 
 def tensor_entry(tensor: Tensor, figures: Figures, graph: str | None) -> TensorEntry:
-    return TensorEntry(
-        name=tensor.name,
-        dtype=tensor.dtype,
-        shape=[int(size) for size in tensor.shape],
-        count=min(max(tensor.count, 0), MAX_SIZE),
-        bytes=min(max(tensor.nbytes, 0), MAX_SIZE),
-        min=figures.min,
-        max=figures.max,
-        mean=figures.mean,
-        std=figures.std,
-        zeros=figures.zeros,
-        nan=figures.nan,
-        inf=figures.inf,
-        histogram=figures.histogram,
-        fingerprint=figures.fingerprint,
-        role=tensor.role,
-        encoding=tensor.encoding.name if tensor.encoding else None,
-        node=tensor.node,
-        graph=graph,
-        file=tensor.file,
-        offset=tensor.offset if tensor.offset is not None and abs(tensor.offset) <= MAX_SIZE else None,
-    )
+    return {
+        "name": tensor.name,
+        "dtype": tensor.dtype,
+        "shape": list(map(int, tensor.shape)),
+        "count": min(max(tensor.count, 0), MAX_SIZE),
+        "bytes": min(max(tensor.nbytes, 0), MAX_SIZE),
+        "min": figures.min,
+        "max": figures.max,
+        "mean": figures.mean,
+        "std": figures.std,
+        "zeros": figures.zeros,
+        "nan": figures.nan,
+        "inf": figures.inf,
+        "histogram": figures.histogram,
+        "fingerprint": figures.fingerprint,
+        "role": tensor.role,
+        "encoding": tensor.encoding.name if tensor.encoding else None,
+        "node": tensor.node,
+        "graph": graph,
+        "file": tensor.file,
+        "offset": tensor.offset if tensor.offset is not None and abs(tensor.offset) <= MAX_SIZE else None,
+    }
 
 
 def _port(name: str, found: Type) -> Port:
@@ -74,8 +74,9 @@ def _ports(values: Iterable[Value], types: Mapping[str, Type]) -> list[Port]:
 
 
 def _counted(graphs: Iterable[Graph]) -> Counter[str]:
-    nodes = (node for graph in graphs for node in graph.nodes)
-    return Counter(node.op for node in nodes if not (node.traits and Trait.UNCOUNTED in node.traits))
+    return Counter(
+        [n.op for graph in graphs for n in graph.nodes if not (n.traits and Trait.UNCOUNTED in n.traits)]
+    )
 
 
 def summarise(model: Model, shapes: Shapes, tensors: list[TensorEntry]) -> Summary:

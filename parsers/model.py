@@ -153,8 +153,10 @@ class Trait(enum.IntFlag):
     """A layer of a nested model that is laid out in place. It counts as a function's operator does."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Node:
+    """Only its parser may change it. It is not frozen, since that makes it five times as slow to build."""
+
     name: str
     """Never empty: see `unnamed`."""
     op: str

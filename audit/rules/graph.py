@@ -90,8 +90,11 @@ def _cycles(scope: _Scope, runtime: Runtime) -> Iterator[Problem]:
 
 def _undefined(scope: _Scope) -> Iterator[Problem]:
     flow, graph = scope.flow, scope.flow.graph
+    waits = any(node.after for node in graph.nodes)
+    if not (waits or graph.ordered) and flow.given.issuperset(flow.read.difference(flow.producers)):
+        return
     readers: dict[str, list[Node]] = {}
-    node_names = {node.name for node in graph.nodes}
+    node_names = {node.name for node in graph.nodes} if waits else set()
     for index, node in enumerate(graph.nodes):
         for name in node.inputs:
             producer = flow.producers.get(name)
@@ -139,6 +142,9 @@ def _duplicate_values(scope: _Scope, runtime: Runtime) -> Iterator[Problem]:
         if count > 1:
             message = f"{count:,} weights{scope.place} are named {name}. The runtime uses the last."
             yield Problem(rule, message, tensor=name, severity="warning")
+    each_once = sum([len(node.outputs) for node in graph.nodes]) == len(flow.producers)
+    if each_once and flow.given.isdisjoint(flow.producers) and not (graph.ordered and scope.outer):
+        return
     for index, node in enumerate(graph.nodes):
         made: set[str] = set()
         for name in filter(None, node.outputs):
@@ -165,7 +171,7 @@ def _duplicate_values(scope: _Scope, runtime: Runtime) -> Iterator[Problem]:
 
 def _duplicate_nodes(scope: _Scope, runtime: Runtime) -> Iterator[Problem]:
     nodes = scope.flow.graph.nodes
-    names = Counter(node.name for node in nodes if not (node.traits and Trait.SHARED_NAME in node.traits))
+    names = Counter([node.name for node in nodes if not (node.traits and Trait.SHARED_NAME in node.traits)])
     for name, count in names.items():
         if count > 1:
             message = f"{count:,} nodes{scope.place} are named {name}."
@@ -181,7 +187,7 @@ def _leftovers(scope: _Scope) -> Iterator[Problem]:
     flow, graph = scope.flow, scope.flow.graph
     for value in graph.initializers:
         # Exporters leave scalars behind, such as the step counter of each batch normalisation.
-        if value.tensor and value.tensor.count > 1 and value.name not in flow.read:
+        if value.name not in flow.read and value.tensor and value.tensor.count > 1:
             yield _unused(value.tensor, scope.place)
     if not graph.outputs:
         return
@@ -211,7 +217,8 @@ _TRAIT_RULES = {
 def _operators(model: Model) -> Iterator[Problem]:
     groups: dict[tuple[Trait, str, str], list[str]] = {}
     first_graphs: dict[tuple[Trait, str, str], Graph] = {}
-    for graph, node in ((inner, node) for inner in model.graphs() for node in inner.nodes if node.traits):
+    usual = (Trait.NONE, Trait.SHARED_NAME)
+    for graph, node in ((g, node) for g in model.graphs() for node in g.nodes if node.traits not in usual):
         for trait in _TRAIT_RULES:
             if trait in node.traits:
                 groups.setdefault((trait, node.domain, node.op), []).append(node.name)

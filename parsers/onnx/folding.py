@@ -25,14 +25,16 @@ class Fact(NamedTuple):
     """What is known of a value."""
 
     type: Type = UNKNOWN
-    floats: tuple[float, ...] | None = None
-    """The elements of a small floating-point value, which `Type.content` cannot hold."""
+    floats: bytes | None = None
+    """The data of a small floating-point value, which `Type.content` cannot hold. Few are ever decoded."""
     folded: bool = False
     """Its elements were worked out here, so the runtime may not know them when it loads the model."""
 
     @property
     def elements(self) -> tuple[Any, ...] | None:
-        return self.type.content if self.floats is None else self.floats
+        if self.floats is None:
+            return self.type.content
+        return tuple(np.frombuffer(self.floats, self.type.dtype).tolist())
 
 
 NOTHING = Fact()
@@ -164,7 +166,7 @@ def fold(node: Node, inputs: Sequence[Fact], result: Type, fill: float | None) -
             elements = (np.broadcast_to(array, shape) if stretched else array.reshape(shape)).ravel().tolist()
             if result.dtype in _FLOATS:
                 known = all(map(_is_number, elements))
-                return Fact(result, tuple(np.array(elements, result.dtype).tolist()), True) if known else fact
+                return Fact(result, np.array(elements, result.dtype).tobytes(), True) if known else fact
     except RULE_ERRORS:
         return fact
     content = tuple(_as_integer(element, result.dtype or "") for element in elements)

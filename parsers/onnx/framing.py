@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from parsers.containers.cursor import Cursor, Truncated
-from parsers.containers.protobuf import DELIMITED, Piece, delimited, field_at, unpacked_run
+from parsers.containers.protobuf import DELIMITED, VARINT, Piece, delimited, field_at, unpacked_run
 from parsers.limits import MAX_NODES, MAX_STRUCTURE_BYTES, MAX_TENSORS, require_within
 from parsers.onnx import elements
 from parsers.onnx.payloads import SMALL_BYTES, Damage, Layout, Payload, Stripped
@@ -21,6 +21,10 @@ MAX_NESTING = 30
 """Subgraphs inside one another. Protobuf, and so the runtime, reads no more."""
 
 _OP_TYPE = 4
+_RUN_BYTES = 2**14
+"""Neighbouring fields that need no change are copied together, about this much at a time."""
+_SHORT_TAGS = {number << 3 | wire: (number, wire) for number in range(1, 16) for wire in (VARINT, DELIMITED)}
+_DATA_WIRES = {number: (DELIMITED, elements.ENTRY_WIRE.get(number)) for number in elements.FIELD_NAMES}
 # A node that may hold tensors or graphs, by its operator or the type of an attribute.
 _HOLDER = re.compile(rb"\x22(?:\x08Constant|\x02If|\x04Loop|\x04Scan)|\xa0\x01[\x04\x05\x09-\x0c]")
 
@@ -65,6 +69,8 @@ class _Walk:
         self.nodes = 0
 
     def _copy(self, kind: _Kind, offset: int, stop: int) -> bytes:
+        if stop <= offset:
+            return b""
         self.kept += stop - offset
         require_within(self.kept, MAX_STRUCTURE_BYTES, "bytes of graph structure")
         record = self.cursor.peek(offset, stop - offset)
@@ -134,52 +140,91 @@ class _Walk:
             depth += 1
         constant = False
         offset, errors = first, self.errors
+        # The fields from `uncopied` to `offset` are to be copied as they are.
+        uncopied = first
+        buffer, base = b"", first
         try:
             while offset < end:
-                number, wire, start, stop = field_at(self.cursor, offset, end)
+                index = offset - base
+                if index + 2 > len(buffer):
+                    buffer, index = self.cursor.buffered(offset, 2)
+                    base = offset - index
+                # Most fields are short, with one byte for the tag and one for the length or the number.
+                short = offset + 2 <= end and index + 2 <= len(buffer) and buffer[index + 1] < 0x80
+                if short and (tag := _SHORT_TAGS.get(buffer[index])):
+                    number, wire = tag
+                    start = offset + 2 if wire else offset + 1
+                    stop = start + buffer[index + 1] if wire else start + 1
+                else:
+                    number, wire, start, stop = field_at(self.cursor, offset, end)
                 if name == "model":
                     reach = stop
                 elif stop > declared:
                     left = declared - start
                     raise Malformed(f"a field of {stop - start:,} bytes has only {left:,} left", offset)
-                data = kind.data.get(number)
-                if payload and data and wire in (DELIMITED, elements.ENTRY_WIRE.get(data)):
+                record = None
+                if payload and (data := kind.data.get(number)) and wire in _DATA_WIRES[data]:
                     stop = self._note_data(payload, data, wire, (offset, start, stop), end)
-                    if stop <= end and declared - first <= SMALL_BYTES:
-                        parts.append(self._copy(kind, offset, stop))
+                    record = None if declared - first <= SMALL_BYTES else b""
                 elif wire == DELIMITED and (child := kind.children.get(number)):
-                    child = "constant" if constant else child
-                    if record := self._child(kind, child, number, (offset, start, stop), reach, depth):
-                        parts.append(record)
-                        if child == "node":
+                    if child == "node" and (after := self._plain_nodes(offset, end, offsets)) > offset:
+                        stop = after
+                    else:
+                        child = "constant" if constant else child
+                        record = self._child(child, number, start, stop, reach, depth)
+                        if record and child == "node":
                             offsets.append(offset)
-                elif stop <= end:
-                    parts.append(self._copy(kind, offset, stop))
-                    if name == "node" and number == _OP_TYPE:
-                        constant = parts[-1][start - offset :] == b"Constant"
+                elif number == _OP_TYPE and name == "node":
+                    constant = stop - start == 8 and self.cursor.peek(start, 8) == b"Constant"
+                if record is not None:
+                    parts += (self._copy(kind, uncopied, offset), record)
+                    uncopied = stop
                 if stop > end:
                     raise Truncated("", offset)
+                if self.careful or stop - uncopied > _RUN_BYTES:
+                    # If this field is refused, it is not copied again below.
+                    first_uncopied, uncopied = uncopied, stop
+                    parts.append(self._copy(kind, first_uncopied, stop))
                 offset = stop
             if declared > size:
                 raise Truncated("", offset)
         except Malformed as error:
             self._fail(error, may_be_truncated and isinstance(error, Truncated), reach, payload)
+        parts.append(self._copy(kind, uncopied, offset))
         if payload and self.errors > errors:
             payload.broken = True
         if kind.doc_string:
             parts.append(delimited(kind.doc_string, b"%d" % mark))
         return b"".join(parts)
 
-    def _child(
-        self, parent: _Kind, name: str, number: int, span: tuple[int, int, int], reach: int, depth: int
-    ) -> bytes:
-        offset, start, stop = span
+    def _plain_nodes(self, offset: int, end: int, offsets: list[int]) -> int:
+        """Passes some small nodes that hold no tensor or graph, and gives the offset after them."""
+        if self.careful:
+            return offset
+        buffer, index = self.cursor.buffered(offset, 2 * SMALL_BYTES)
+        base, known = offset - index, len(offsets)
+        limit = min(len(buffer), end - base, index + 2 * SMALL_BYTES)
+        if holder := _HOLDER.search(buffer, index, limit):
+            limit = holder.start()
+        tag = buffer[index]
+        while index + 2 < limit and buffer[index] == tag < 0x80:
+            length, start = buffer[index + 1], index + 2
+            if length >= 0x80:
+                length, start = length - 0x80 + (buffer[start] << 7), start + 1
+            if length > SMALL_BYTES or start + length > limit:
+                break
+            offsets.append(base + index)
+            index = start + length
+        self._count_nodes(len(offsets) - known)
+        return base + index
+
+    def _count_nodes(self, count: int) -> None:
+        self.nodes += count
+        require_within(self.nodes, MAX_NODES, "nodes")
+
+    def _child(self, name: str, number: int, start: int, stop: int, reach: int, depth: int) -> bytes:
         if name == "node":
-            self.nodes += 1
-            require_within(self.nodes, MAX_NODES, "nodes")
-            plain = stop - start <= SMALL_BYTES and stop <= self.file.size and not self.careful
-            if plain and not _HOLDER.search(self.cursor.peek(offset, stop - offset)):
-                return self._copy(parent, offset, stop)
+            self._count_nodes(1)
         errors, payloads = self.errors, len(self.layout.payloads)
         content = self.message(name, start, stop, reach, depth)
         if name == "node" and self.errors > errors and len(self.layout.payloads) == payloads:

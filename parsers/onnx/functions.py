@@ -6,6 +6,7 @@ import graphlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from parsers.model import Graph, Node, Type
@@ -95,7 +96,7 @@ def caller_constant(proto: NodeProto, arguments: Mapping[str, AttributeProto]) -
         case AttributeProto.INTS:
             return Fact(typed("int64", (len(value.ints),), value.ints))
         case AttributeProto.FLOAT:
-            return Fact(Type("float32", ()), (value.f,))
+            return Fact(Type("float32", ()), np.float32(value.f).tobytes())
         case AttributeProto.FLOATS:
             return Fact(Type("float32", (len(value.floats),)))
         case AttributeProto.TENSOR if min(value.t.dims, default=0) >= 0:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from sys import intern
 from typing import NamedTuple
 
 from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
@@ -29,17 +30,14 @@ class Source(NamedTuple):
     """What inference needs of a node beyond its graph form."""
 
     proto: NodeProto
+    """Of the first node of its form, unless it holds a tensor or a graph. Its names must not be used."""
     form: Form
     excused: bool = False
     """It reads a tensor that already has an error, which explains any conflict of its own."""
 
 
-class _Reader(NamedTuple):
-    """The node that best shows what a value is for."""
-
-    node: str
-    role: Role
-    passes_to: str | None
+_Reader = tuple[str, Role, str | None]
+"""The node that best shows what a value is for, that role, and the result to which it passes the value on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,12 +51,12 @@ class Scope:
     """In a branch that may never run. Only inference knows, so the shape rules are left to it."""
 
 
-def _names(names: Iterable[str | bytes]) -> tuple[str, ...]:
-    return tuple([name if isinstance(name, str) else text(name) for name in names])
-
-
-def _declared(infos: Iterable[ValueInfoProto], advisory: bool) -> list[Value]:
-    return [Value(text(info.name), type_of(info.type), advisory=advisory) for info in infos]
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    """All uses of a name share one string."""
+    try:
+        return tuple(map(intern, names[:]))
+    except TypeError:
+        return tuple(map(text, names))
 
 
 def subgraphs(proto: NodeProto) -> Iterator[tuple[str, GraphProto]]:
@@ -75,23 +73,16 @@ def _role(form: Form, slot: int) -> Role:
     return form.roles.get(slot) or ("scale" if argument.endswith(("_scale", "_zero_point")) else "constant")
 
 
-def _note_readers(readers: dict[str, _Reader], node: Node, form: Form) -> None:
-    for slot, name in enumerate(node.inputs):
-        known = readers.get(name)
-        if known is None or (slot in form.roles and known.role == "constant"):
-            passes = slot == 0 and form.op in PASS_THROUGH and node.outputs
-            readers[name] = _Reader(node.name, _role(form, slot), node.outputs[0] if passes else None)
-
-
 def _use(readers: dict[str, _Reader], name: str, dims: Sequence[int]) -> Use:
-    first = last = readers.get(name)
-    if first is None or last is None:
+    if name not in readers:
         return _UNUSED
-    for _ in range(_MAX_PASSES):
-        last = readers.get(last.passes_to or "", last) if last.passes_to else last
+    node, role, passes_to = readers[name]
+    for _ in range(_MAX_PASSES if passes_to else 0):
+        if passes_to and passes_to in readers:
+            _, role, passes_to = readers[passes_to]
     # A vector or a single row is a table of offsets, or the one token type of a model, and is rightly zero.
-    plain = last.role == "weight" and sum(size > 1 for size in dims) < 2 and len(dims) < 3
-    return Use("constant" if plain else last.role, first.node)
+    plain = role == "weight" and (len(dims) < 2 or (len(dims) == 2 and min(dims[:]) < 2))
+    return Use("constant" if plain else role, node)
 
 
 def _types_differ(first: Type, second: Type) -> bool:
@@ -116,6 +107,9 @@ class Builder:
         self._layout = layout
         self._file = file
         self._problems: list[Problem] = []
+        self._shared: dict[Form, tuple[Source, tuple[Role, ...]]] = {}
+        """What the nodes of a form have in common, with the role of each input."""
+        self._types: dict[bytes, Type] = {}
         self._errors: dict[int, str] = {}
         """By position among the problems, why a node is invalid. Nodes with one error are reported as one."""
 
@@ -128,6 +122,15 @@ class Builder:
                 yield problem
         for problems in alike.values():
             yield from first_few(problems, "node")
+
+    def _declared(self, infos: Iterable[ValueInfoProto], advisory: bool) -> list[Value]:
+        values = []
+        for info in infos:
+            proto = info.type
+            key = proto.SerializeToString()
+            type_ = self._types.get(key) or self._types.setdefault(key, type_of(proto))
+            values.append(Value(intern(text(info.name)), type_, None, advisory))
+        return values
 
     def _invalid(self, node: Node, error: str, warning: bool = False) -> None:
         self._errors[len(self._problems)] = error
@@ -144,27 +147,27 @@ class Builder:
         self, proto: GraphProto, name: str, scope: Scope, outer: dict[str, _Reader] | None = None
     ) -> Graph:
         store, start = self._store, len(self._problems)
-        dense = [(text(t.name), store.claim(text(t.name)), t) for t in proto.initializer]
+        dense = [(key := intern(text(t.name)), store.claim(key), t) for t in proto.initializer]
         sparse = [
             (text(t.values.name), store.claim(text(t.values.name)), t) for t in proto.sparse_initializer
         ]
         nodes, readers = self._nodes(proto.node, proto.doc_string, scope)
         ports = (*proto.output, *(proto.input if scope.forms.ir_version >= _FIRST_IR_WITH_DEFAULTS else ()))
-        loaded = readers.keys() | {text(info.name) for info in ports}
-        stored = [
-            (key, store.dense(t, unique, _use(readers, key, t.dims) if key in loaded else _DROPPED))
-            for key, unique, t in dense
-        ]
+        loaded = {text(info.name) for info in ports}
+        stored = []
+        for key, unique, t in dense:
+            use = _use(readers, key, t.dims) if key in readers or key in loaded else _DROPPED
+            stored.append((key, store.dense(t, unique, use)))
         stored += [(key, store.sparse(t, unique, _use(readers, key, t.dims))) for key, unique, t in sparse]
         initializers = tuple(
             value if key in (value.name, "") else replace(value, name=key) for key, value in stored
         )
         by_name = {value.name: value for value in initializers}
-        declared = _declared(proto.input, advisory=scope.nested)
+        declared = self._declared(proto.input, advisory=scope.nested)
         if not scope.partial:
             self._check_inputs(proto, declared, by_name, scope)
             self._problems += _unlike_repeats(initializers, nodes)
-        outputs = tuple(_declared(proto.output, advisory=True))
+        outputs = tuple(self._declared(proto.output, advisory=True))
         if outer is not None:
             for key in readers.keys() - by_name.keys() - outer.keys():
                 outer[key] = readers[key]
@@ -174,7 +177,7 @@ class Builder:
             tuple(value for value in declared if value.name not in by_name),
             outputs,
             initializers,
-            (*_declared(proto.value_info, advisory=True), *outputs),
+            (*self._declared(proto.value_info, advisory=True), *outputs),
             ordered=scope.ordered and scope.nested,
             partial=scope.partial,
         )
@@ -212,45 +215,50 @@ class Builder:
         offsets = self._layout.offsets(mark)
         placed = len(offsets) == len(protos)
         nodes: list[Node] = []
-        readers: dict[str, _Reader] = {}
-        constants = [
-            (index, self._store.claim(text(proto.output[0]) if proto.output else ""))
-            for index, proto in enumerate(protos)
-            if proto.op_type == "Constant" and proto.domain in ("", "ai.onnx")
-        ]
+        sources, form_of, conditional = self.sources, scope.forms.of, scope.conditional
         for index, proto in enumerate(protos):
             inputs, outputs = _names(proto.input), _names(proto.output)
-            form = scope.forms.of(proto, inputs, outputs)
+            form = form_of(proto, inputs, outputs)
             name = text(proto.name)
-            node = Node(
-                name or unnamed(form.op, index),
-                form.op,
-                inputs,
-                outputs,
-                form.attributes,
-                operator=form.unchecked if scope.conditional else form.operator,
-                traits=form.traits if name else form.traits | Trait.SHARED_NAME,
-                domain=form.domain,
-                offset=offsets[index] if placed else None,
-            )
-            _note_readers(readers, node, form)
+            node = Node(name or unnamed(form.op, index), form.op, inputs, outputs, form.attributes)
+            node.operator = form.unchecked if conditional else form.operator
+            node.traits = form.traits if name else form.traits | Trait.SHARED_NAME
+            node.domain = form.domain
+            node.offset = offsets[index] if placed else None
+            if form not in self._shared:
+                roles = tuple(_role(form, slot) for slot in range(len(inputs)))
+                self._shared[form] = Source(proto, form), roles
+            holds = form.holder or form.op == "Constant"
+            sources[node] = Source(proto, form) if holds else self._shared[form][0]
+            nodes.append(node)
+        constants = [
+            (node, self._store.claim(node.outputs[0] if node.outputs else ""))
+            for node in nodes
+            if node.op == "Constant" and not node.domain
+        ]
+        readers: dict[str, _Reader] = {}
+        for node in nodes:
+            proto, form, _ = sources[node]
+            self._note_readers(readers, node, form)
             if form.holder:
-                node = self._with_holdings(node, proto, scope, readers)
+                self._add_holdings(node, proto, scope, readers)
             if form.error:
                 self._invalid(node, form.error)
             elif form.warning:
                 self._invalid(node, form.warning, warning=True)
-            self.sources[node] = Source(proto, form)
-            nodes.append(node)
-        for index, unique in constants:
-            nodes[index] = self._constant(nodes[index], unique, readers, scope)
+        for node, unique in constants:
+            self._add_constant(node, unique, readers, scope)
         return nodes, readers
 
-    def _changed(self, node: Node, changed: Node) -> Node:
-        self.sources[changed] = self.sources.pop(node)
-        return changed
+    def _note_readers(self, readers: dict[str, _Reader], node: Node, form: Form) -> None:
+        roles = self._shared[form][1]
+        passes_to = node.outputs[0] if form.op in PASS_THROUGH and node.outputs else None
+        for slot, name in enumerate(node.inputs):
+            if name not in readers or (slot in form.roles and readers[name][1] == "constant"):
+                readers[name] = node.name, roles[slot], passes_to
+            passes_to = None
 
-    def _with_holdings(self, node: Node, proto: NodeProto, scope: Scope, readers: dict[str, _Reader]) -> Node:
+    def _add_holdings(self, node: Node, proto: NodeProto, scope: Scope, readers: dict[str, _Reader]) -> None:
         known = len(self._store.problems)
         digests: dict[str, bytes] = {}
         for attribute in proto.attribute:
@@ -259,19 +267,20 @@ class Builder:
             held = [self._store.describe(tensor, f"{node.name}.{name}", use) for tensor in protos]
             if sum(tensor.count for tensor in held) > 1:
                 digests[name] = digest_of(held)
-        attributes = tuple(replace(a, digest=digests.get(a.name, a.digest)) for a in node.attributes)
+        node.attributes = tuple(replace(a, digest=digests.get(a.name, a.digest)) for a in node.attributes)
         # Unlike a stored tensor, these do not show which graph they are in.
         self._problems += self._store.problems[known:]
         del self._store.problems[known:]
         inner = replace(scope, nested=True, conditional=scope.conditional or node.op == "If")
-        graphs = tuple(self.graph(graph, name, inner, readers) for name, graph in subgraphs(proto))
-        return replace(node, attributes=attributes, graphs=graphs)
+        node.graphs = tuple(self.graph(graph, name, inner, readers) for name, graph in subgraphs(proto))
 
-    def _constant(self, node: Node, unique: str, readers: dict[str, _Reader], scope: Scope) -> Node:
+    def _add_constant(self, node: Node, unique: str, readers: dict[str, _Reader], scope: Scope) -> None:
         """The runtime reads the first attribute and no other."""
-        attribute = next(iter(self.sources[node].proto.attribute), None)
+        attributes = self.sources[node].proto.attribute
+        attribute = attributes[0] if attributes else None
         if attribute and attribute.ref_attr_name:
-            return self._changed(node, replace(node, attributes=tuple(attributes_of([attribute], None))))
+            node.attributes = tuple(attributes_of([attribute], None))
+            return
         value = None
         if attribute and node.outputs:
             use = _use(readers, node.outputs[0], attribute.t.dims or attribute.sparse_tensor.dims)
@@ -279,7 +288,8 @@ class Builder:
         if scope.forms.judge and (value is None or len(node.outputs) != 1):
             empty = node.outputs and value is None
             self._invalid(node, "has no value" if empty else "must have one output, as a Constant")
-        return self._changed(node, replace(node, weights=(replace(value, name="value"),))) if value else node
+        if value:
+            node.weights = (Value("value", value.type, value.tensor),)
 
     def _settled(self, nodes: list[Node], stored: dict[str, Value], inputs: set[str]) -> tuple[Node, ...]:
         """With what depends on constants: which of several counts, whether a Dropout drops, and excuses."""
@@ -296,19 +306,18 @@ class Builder:
                     )
                     problem = Problem(RuleId.DUPLICATE_VALUE, message, node=node.name, tensor=name)
                     self._problems.append(problem.as_warning())
-                    nodes[loser] = self._changed(nodes[loser], replace(nodes[loser], outputs=()))
-        for index, node in enumerate(nodes):
+                    nodes[loser].outputs = ()
+        for node in nodes:
             if node.op == "Dropout" and len(node.inputs) > 2 and not node.domain:
                 mode = node.inputs[2]
                 value = nodes[constants[mode]].weights[0] if mode in constants else stored.get(mode)
                 if value and value.type.content == (1,):
-                    nodes[index] = self._changed(node, replace(node, traits=node.traits | Trait.TRAINING))
+                    node.traits |= Trait.TRAINING
         if misfits := self._store.misfits:
             values = stored | {name: nodes[index].weights[0] for name, index in constants.items()}
             wrong = {name for name, value in values.items() if value.tensor in misfits}
-            nodes = [node if wrong.isdisjoint(node.inputs) else self._excused(node) for node in nodes]
+            for node in nodes:
+                if not wrong.isdisjoint(node.inputs):
+                    source = self.sources[node] = self.sources[node]._replace(excused=True)
+                    node.operator = source.form.unchecked
         return tuple(nodes)
-
-    def _excused(self, node: Node) -> Node:
-        self.sources[node] = self.sources[node]._replace(excused=True)
-        return self._changed(node, replace(node, operator=self.sources[node].form.unchecked))

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from onnx import AttributeProto, NodeProto
 
 from parsers.limits import MAX_CONTENT, MAX_DEPTH
@@ -50,8 +51,13 @@ class Frame:
 
 def _stored(value: Value) -> Fact:
     tensor, type_ = value.tensor, value.type
-    small = tensor and type_.dtype in ("float32", "float64") and tensor.count <= MAX_CONTENT
-    return Fact(type_, small_values(tensor) if tensor and small and tensor.shape == type_.shape else None)
+    if not tensor or type_.dtype not in ("float32", "float64") or tensor.shape != type_.shape:
+        return Fact(type_)
+    if tensor.count > MAX_CONTENT or tensor.data is None:
+        return Fact(type_)
+    if isinstance(tensor.data, bytes):
+        return Fact(type_, tensor.data)
+    return Fact(type_, np.array(small_values(tensor), type_.dtype).tobytes())
 
 
 class _Run:
@@ -92,7 +98,7 @@ class _Run:
             outputs = self._node(node, [facts.get(name, NOTHING) for name in node.inputs], frame)
             for slot, name in enumerate(node.outputs):
                 fact = outputs[slot] if slot < len(outputs) else NOTHING
-                if name in declared:
+                if name in declared and (fact.type.dtype != declared[name].dtype or fact.type.items):
                     fact = self._declared(node, name, fact, declared[name], frame)
                 if name and (name not in own or node.weights):
                     own[name] = fact
@@ -146,7 +152,12 @@ class _Run:
             outputs = self._control(node, inputs, frame)
             if not form.own_schemas:
                 return outputs
-        key = (form, tuple(facts_matter(form, inputs)))
+        for fact in inputs:
+            if fact.floats is not None:
+                key = (form, tuple(facts_matter(form, inputs)))
+                break
+        else:
+            key = (form, tuple(inputs))
         result = self._steps.get(key)
         if result is None:
             result = step(node, proto, form, key[1], frame.forms.opset(form.domain) or 1)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from onnx import NodeProto
 
@@ -35,10 +34,7 @@ _MAX_LISTED = 100
 """Of a node's slots and attributes, and of the characters of a name. No schema comes near it."""
 
 
-class _Use(NamedTuple):
-    need: NodeNeed
-    node: Node
-    graph: Graph
+_Use = tuple[NodeNeed, Node, Graph]
 
 
 def _spelt(types: _Types, parameters: Sequence[registry.Parameter]) -> tuple[str | None, ...]:
@@ -105,9 +101,9 @@ def _last_walks(frames: Iterable[Frame]) -> Iterable[Frame]:
 
 def _sound_nodes(
     frame: Frame, sources: Mapping[Node, Source]
-) -> Iterator[tuple[Node, NodeProto, Form, _Types]]:
-    """Those without an error, with the types of their slots. The runtime drops one that has no slots."""
-    graph, facts = frame.graph, facts_of(frame)
+) -> Iterator[tuple[Node, NodeProto, Form, tuple[str, ...]]]:
+    """Those without an error, with the names in their slots. The runtime drops one that has no slots."""
+    graph = frame.graph
     broken = {(p.node, p.offset) for p in frame.problems if p.severity != "warning" and p.graph is graph}
     for node in graph.nodes if graph else ():
         proto, form, _ = sources[node]
@@ -116,8 +112,8 @@ def _sound_nodes(
         bound = node
         if frame.arguments is not None and (form.refers or not frame.omitted.isdisjoint(node.inputs)):
             bound, proto, form = bound_node(node, proto, frame.forms, frame.arguments, frame.omitted)
-        if names := (*bound.inputs, *node.outputs):
-            yield node, proto, form, [facts.get(name, NOTHING).type if name else None for name in names]
+        if names := bound.inputs + node.outputs:
+            yield node, proto, form, names
 
 
 class Survey:
@@ -135,6 +131,7 @@ class Survey:
         self._model = graph, forms, sources, functions
         self._optimised = optimised
         self._uses: list[_Use] | None = None
+        self._is_complete = True
 
     def infer(self, input_shapes: InputShapes) -> Inferred:
         frames: list[Frame] = []
@@ -146,25 +143,32 @@ class Survey:
             self._uses = list(self._gather(frames))
             if self._model[3]:
                 # The nodes of a function are met once for each kind of call.
-                self._uses = list({(use.node, id(use.need)): use for use in self._uses}.values())
+                self._uses = list({(use[1], id(use[0])): use for use in self._uses}.values())
         return replace(inferred, problems=(*inferred.problems, *_missing_kernels(self._uses)))
 
-    def needs(self) -> Iterator[Need]:
+    def needs(self) -> Iterator[Need] | None:
+        """None if there are too many to keep."""
         if self._uses is None:
             self.infer({})
+        return self._needs(self._uses or ()) if self._is_complete else None
+
+    def _needs(self, uses: Sequence[_Use]) -> Iterator[Need]:
+        counts = Counter([id(need) for need, _, _ in uses])
+        firsts = {id(use[0]): use for use in reversed(uses)}
         graph, forms, _, functions = self._model
         if self._optimised:
             types = (value.type.dtype for each in graph.walk() for value in each.initializers)
             yield from (Need(("ort-file", type_)) for type_ in dict.fromkeys(types) if type_)
         else:
             yield Need(("ir", forms.ir_version))
-            used = {use.need.domain for use in self._uses or ()}
+            used = {need.domain for need, _, _ in firsts.values()}
             for each in (forms, *(function.forms for function in functions.values())):
                 for domain, opset in each.opsets.items():
                     if domain in table.domains():
                         yield Need(("import", domain, opset, domain in used or not domain))
-        for need, node, holder in self._uses or ():
-            yield Need(("node", *need), node.name, holder)
+        for key, count in counts.items():
+            need, node, holder = firsts[key]
+            yield Need(("node", *need), node.name, holder, count - 1)
 
     def _gather(self, frames: Sequence[Frame]) -> Iterator[_Use]:
         removals = None if self._optimised else Removals(frames)
@@ -174,22 +178,29 @@ class Survey:
         room = _MAX_CHARACTERS
         for frame in _last_walks(frames):
             assert frame.graph
-            for node, proto, form, types in _sound_nodes(frame, self._model[2]):
+            facts = facts_of(frame)
+            for node, proto, form, names in _sound_nodes(frame, self._model[2]):
                 fate = removals.fate(node, frame) if removals else "stored"
-                key = (form, fate, *[t and (runtime_type(t) if t.items else t.dtype or "") for t in types])
-                if key not in kinds:
+                kind: list[object] = [form, fate]
+                for name in names:
+                    type_ = facts.get(name, NOTHING).type
+                    kind.append(runtime_type(type_) if type_.items else type_.dtype)
+                if (key := tuple(kind)) not in kinds:
                     opset, sides = _opset(form, frame.forms), len(node.inputs)
                     kinds[key] = None
-                    if opset is not None and room > 0:
+                    if opset is not None and room <= 0:
+                        self._is_complete = False
+                    elif opset is not None:
+                        types = [facts.get(name, NOTHING).type if name else None for name in names]
                         found = _node_need(form, opset, proto, types[:sides], types[sides:], fate)
                         room -= 0 if found in needs else len(repr(tuple(found)))
                         kinds[key] = needs.setdefault(found, found)
                 if need := kinds[key]:
-                    yield _Use(need, node, frame.graph)
+                    yield need, node, frame.graph
 
 
 def _missing_kernels(uses: Sequence[_Use]) -> Iterator[Problem]:
-    distinct = {id(use.need): use.need for use in uses}
+    distinct = {id(need): need for need, _, _ in uses}
     missing = {key: refusal for key, need in distinct.items() if (refusal := nodes.missing_kernel(need))}
     alike: dict[str, list[Problem]] = defaultdict(list)
     for need, node, graph in uses if missing else ():

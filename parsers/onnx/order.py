@@ -23,13 +23,25 @@ def captured(node: Node) -> set[str]:
     return names - {""}
 
 
+def _is_sorted(nodes: Sequence[Node]) -> bool:
+    """Whether no node makes a value that it or an earlier node reads."""
+    read: set[str] = set()
+    for node in nodes:
+        read.update(node.inputs)
+        if node.graphs:
+            read |= captured(node)
+        if not read.isdisjoint(node.outputs) and not read.isdisjoint(filter(None, node.outputs)):
+            return False
+    return True
+
+
 def running_order(graph: Graph) -> Sequence[Node]:
     """Each node after those that it needs. A cycle is entered at some node, whose input is then unknown."""
     nodes = graph.nodes
+    if _is_sorted(nodes):
+        return nodes
     producers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
     reads = [(*node.inputs, *sorted(captured(node))) if node.graphs else node.inputs for node in nodes]
-    if all(producers.get(name, -1) < index for index, names in enumerate(reads) for name in names):
-        return nodes
     order: list[Node] = []
     entered = [False] * len(nodes)
     pending = [(index, False) for index in reversed(range(len(nodes)))]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from parsers.model import Attribute, Graph, Node, Operator, Result, Trait, Value
@@ -19,8 +19,9 @@ _ALIAS = Operator(
 )
 
 
-def _is(node: Node, *ops: str) -> bool:
-    return node.op in ops and not node.domain and bool(node.inputs and node.inputs[0] and node.outputs)
+def _of(nodes: Iterable[Node], *ops: str) -> list[Node]:
+    named = [node for node in nodes if node.op in ops]
+    return [node for node in named if not node.domain and node.inputs and node.inputs[0] and node.outputs]
 
 
 class _Aliases:
@@ -54,7 +55,7 @@ class _Aliases:
 
 
 def _drops_nothing(node: Node, stored: Mapping[str, Value], aliases: _Aliases, readers: Counter[str]) -> bool:
-    if not _is(node, "Dropout") or any(name and readers[name] for name in node.outputs[1:]):
+    if any(name and readers[name] for name in node.outputs[1:]):
         return False
     if len(node.inputs) < 3 or not node.inputs[2]:
         return True
@@ -71,15 +72,13 @@ def _bounds(clip: Node, stored: Mapping[str, Value], aliases: _Aliases) -> tuple
     return bounds if len(bounds) == len(found) == 2 else None
 
 
-def _fused(
-    nodes: Sequence[Node], stored: Mapping[str, Value], aliases: _Aliases, pinned: set[str]
-) -> list[Node]:
+def _fused(nodes: list[Node], stored: Mapping[str, Value], aliases: _Aliases, pinned: set[str]) -> list[Node]:
+    convolutions = {node.outputs[0]: node for node in _of(nodes, "Conv") if len(node.outputs) == 1}
+    if not convolutions:
+        return nodes
     readers = aliases.readers(nodes, pinned)
-    convolutions = {node.outputs[0]: node for node in nodes if _is(node, "Conv") and len(node.outputs) == 1}
     changes: dict[Node, Node | None] = {}
-    for node in nodes:
-        if not _is(node, "Relu", "Sigmoid", "Clip"):
-            continue
+    for node in _of(nodes, "Relu", "Sigmoid", "Clip"):
         source = aliases.root(node.inputs[0])
         bounds = _bounds(node, stored, aliases) if node.op == "Clip" and source in convolutions else ()
         if source in convolutions and readers[source] == 1 and bounds is not None:
@@ -130,27 +129,32 @@ def _with_public_names(
     return [_renamed(node, names, inner_names) for node in nodes] + glue
 
 
+def _contested(graph: Graph, nodes: Iterable[Node], stored: Iterable[str]) -> set[str]:
+    """The names that are defined more than once."""
+    made = Counter([name for node in nodes for name in node.outputs if name])
+    made.update([*stored, *(value.name for value in graph.inputs)])
+    return {name for name, count in made.items() if count > 1}
+
+
 def runtime_view(graph: Graph) -> Graph:
     stored = {value.name: value for value in graph.initializers}
     nodes = []
     for node in graph.nodes:
         if node.weights:
-            stored.update({name: replace(node.weights[0], name=name) for name in node.outputs[:1]})
+            for name in node.outputs[:1]:
+                stored[name] = Value(name, node.weights[0].type, node.weights[0].tensor)
         else:
             nodes.append(node)
-    made = Counter(name for node in nodes for name in node.outputs if name)
-    made.update([*stored, *(value.name for value in graph.inputs)])
-    aliases = _Aliases({name for name, count in made.items() if count > 1})
-    inner_reads = set[str]().union(*(captured(node) for node in nodes if node.graphs))
+    identities, dropouts = _of(nodes, "Identity"), _of(nodes, "Dropout")
+    aliases = _Aliases(_contested(graph, nodes, stored) if identities or dropouts else set())
+    inner_reads = set[str]().union(*[captured(node) for node in nodes if node.graphs])
     pinned = inner_reads | {value.name for value in graph.outputs}
 
-    nodes = [node for node in nodes if not (_is(node, "Identity") and aliases.remove(node))]
-    readers = aliases.readers(nodes, pinned)
-    nodes = [
-        node
-        for node in nodes
-        if not (_drops_nothing(node, stored, aliases, readers) and aliases.remove(node))
-    ]
+    removed = {node for node in identities if aliases.remove(node)}
+    if dropouts:
+        readers = aliases.readers((node for node in nodes if node not in removed), pinned)
+        removed |= {n for n in dropouts if _drops_nothing(n, stored, aliases, readers) and aliases.remove(n)}
+    nodes = [node for node in nodes if node not in removed]
     nodes = _fused(nodes, stored, aliases, pinned)
     if aliases.sources:
         nodes = _with_public_names(graph, nodes, aliases, inner_reads)

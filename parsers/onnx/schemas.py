@@ -128,17 +128,18 @@ class Forms:
     def opset(self, domain: str) -> int | None:
         return self.opsets.get(domain, None if self.in_function else contrib.MAX_OPSETS.get(domain))
 
-    def of(self, proto: NodeProto, inputs: Sequence[str], outputs: Sequence[str]) -> Form:
-        op, domain = text(proto.op_type), domain_of(proto.domain)
-        attributes = proto.attribute
+    def of(self, proto: NodeProto, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Form:
+        op, domain, attributes = proto.op_type, proto.domain, proto.attribute
         settings: tuple[object, ...] = ()
         # The runtime makes an initializer of a Constant, with no look at the schema.
-        if attributes and (op != "Constant" or domain):
-            settings = tuple(a.name if a.HasField("g") else a.SerializeToString() for a in attributes)
-        key = (op, domain, proto.overload, settings, *map(bool, inputs), None, *map(bool, outputs))
+        if attributes and (op != "Constant" or domain_of(domain)):
+            settings = tuple([a.name if a.HasField("g") else a.SerializeToString() for a in attributes[:]])
+        names = inputs + outputs
+        filled = tuple(map(bool, names)) if "" in names else len(names)
+        key = (op, domain, proto.overload, settings, len(inputs), filled)
         form = self._forms.get(key)
         if form is None:
-            form = self._forms[key] = self._form(proto, op, domain)
+            form = self._forms[key] = self._form(proto, text(op), domain_of(domain))
         return form
 
     def _operator(

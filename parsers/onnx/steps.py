@@ -51,9 +51,9 @@ class Step(NamedTuple):
 
 def facts_matter(form: Form, inputs: Sequence[Fact]) -> Sequence[Fact]:
     """Without the elements that cannot change the result, so that like nodes share one step."""
-    if form.op in _READS_FLOATS or all(fact.floats is None for fact in inputs):
+    if form.op in _READS_FLOATS:
         return inputs
-    if form.op in FOLDED and all(fact.elements is not None for fact in inputs):
+    if form.op in FOLDED and all(fact.floats is not None or fact.type.content is not None for fact in inputs):
         return inputs
     return [fact if fact.floats is None else Fact(fact.type) for fact in inputs]
 

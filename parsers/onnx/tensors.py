@@ -52,6 +52,7 @@ class Store:
         self._stripped = stripped
         self._tensors: dict[Tensor, None] = {}
         self._names = Names()
+        self._types: dict[tuple[object, ...], Type] = {}
 
     def tensors(self) -> tuple[Tensor, ...]:
         entry = self._file.path
@@ -71,9 +72,10 @@ class Store:
 
     def dense(self, proto: TensorProto, name: str, use: Use) -> Value:
         tensor = self._keep(self.describe(proto, name, use))
-        if tensor.dtype not in DTYPES or list(tensor.shape) != proto.dims:
+        if tensor.dtype not in DTYPES or (tensor.shape == (0,) and proto.dims != [0]):
             return Value(name)
-        return Value(name, Type(tensor.dtype, tensor.shape, _content(tensor)), tensor)
+        key = tensor.dtype, tensor.shape, _content(tensor)
+        return Value(name, self._types.get(key) or self._types.setdefault(key, Type(*key)), tensor)
 
     def constant(self, attribute: AttributeProto, name: str, use: Use) -> Value | None:
         """The value that an attribute of a Constant node spells out. Its type counts, not its name."""
@@ -119,16 +121,25 @@ class Store:
     def describe(self, proto: TensorProto, name: str, use: Use) -> Tensor:
         """A checked tensor that does not yet count as one of the model's."""
         payload = self._stripped.layout.payload(proto.doc_string)
-        dtype = DTYPE_OF.get(proto.data_type, f"unknown({proto.data_type})")
+        dtype = DTYPE_OF.get(proto.data_type) or f"unknown({proto.data_type})"
         shape = _shape(proto, name)
-        valid = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < 2**63
-        pieces = payload.pieces.get(RAW_DATA) or next(iter(payload.pieces.values()), None)
-        held = sum(piece.length for piece in pieces or ())
+        valid = not shape or (min(shape) >= 0 and math.prod(filter(None, shape)) < 2**63)
+        pieces = payload.pieces.get(RAW_DATA) or next(iter(payload.pieces.values()), [])
+        held = sum([piece.length for piece in pieces])
         offset = pieces[0].offset if pieces else payload.offset
         nbytes = bytes_for(dtype, math.prod(shape)) if valid and dtype in DTYPES else held
-        tensor = Tensor(
-            name, dtype, shape if valid else (0,), nbytes, None, self._file.path, offset, use.role, use.node
+        external = proto.data_location == TensorProto.EXTERNAL and dtype != "string"
+        # Nearly every inline tensor has raw_data of the right length and nothing else.
+        only_raw = (
+            len(payload.pieces) == 1 and RAW_DATA in payload.pieces and not (payload.broken or external)
         )
+        sound = only_raw and valid and held == nbytes and dtype in DTYPES and dtype != "string"
+        data = self._bytes(pieces, held) if sound else None
+        tensor = Tensor(
+            name, dtype, shape if valid else (0,), nbytes, data, self._file.path, offset, use.role, use.node
+        )
+        if sound:
+            return tensor
         if payload.broken:
             if self._stripped.damage and self._stripped.damage.payload is payload:
                 self.damaged = tensor
@@ -137,7 +148,7 @@ class Store:
             self._report(tensor, RuleId.CORRUPT, message)
         elif not valid:
             self._report(tensor, RuleId.SIZE_MISMATCH, f"{name} has the invalid shape {shape_text(shape)}.")
-        elif proto.data_location == TensorProto.EXTERNAL and dtype != "string":
+        elif external:
             self._report_ignored(tensor, payload, None)
             return self.companions.place(tensor, proto)
         else:
@@ -155,7 +166,7 @@ class Store:
 
     def _bytes(self, pieces: list[Piece], length: int) -> bytes | tuple[Extent, ...]:
         if length <= SMALL_BYTES:
-            return b"".join(self._cursor.peek(offset, size) for offset, size, _ in pieces)
+            return b"".join([self._cursor.peek(offset, size) for offset, size, _ in pieces])
         return tuple(Extent(self._file.local, offset, size) for offset, size, _ in pieces)
 
     def _inline(self, tensor: Tensor, payload: Payload, use: Use) -> Tensor:
@@ -222,8 +233,9 @@ _LITERALS = {
 
 
 def _shape(proto: TensorProto | SparseTensorProto, name: str) -> tuple[int, ...]:
-    require_within(len(proto.dims), MAX_RANK, f"dimensions in {name}")
-    return tuple(proto.dims)
+    dims = proto.dims
+    require_within(len(dims), MAX_RANK, f"dimensions in {name}")
+    return tuple(dims[:])
 
 
 def small_values(tensor: Tensor) -> tuple[Any, ...] | None:

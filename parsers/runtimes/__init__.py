@@ -23,6 +23,8 @@ class Need(NamedTuple):
     node: str | None = None
     graph: Hashable = None
     """The Graph that holds the node."""
+    others: int = 0
+    """How many further nodes have the same need."""
 
 
 class Refusal(NamedTuple):
