@@ -8,7 +8,7 @@ from itertools import groupby
 from audit.baselines import read_error
 from audit.phrases import mid_sentence
 from audit.report import Analysis, Finding, NeedEntry, ReleaseRange, RunsOn
-from audit.support import Support, runtimes_of
+from audit.support import Support, runtimes_of, support_of
 from audit.targets import first_text, last_text, range_text
 from parsers.phrases import clipped
 from parsers.problems import RuleId
@@ -82,7 +82,7 @@ def of_model(model: Analysis) -> list[RunsOn] | None:
     runtimes, needs = runtimes_of(model["format"]), model.get("needs")
     if model["format"] is None or _is_broken(model) or (runtimes and needs is None):
         return None
-    return [summarised(Support(runtime, needs or ())) for runtime in runtimes]
+    return [summarised(support_of(runtime, needs or ())) for runtime in runtimes]
 
 
 def of_bundle(parts: Sequence[Analysis]) -> list[RunsOn] | None:

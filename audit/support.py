@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from audit.report import NeedEntry
@@ -48,6 +50,16 @@ class Support:
 
     def loading(self) -> list[str]:
         return [release for release in self.releases if not self._obstacles[release]]
+
+
+def support_of(runtime: TargetRuntime, needs: Sequence[NeedEntry]) -> Support:
+    """An analysis and its judgement ask the same, so the last few answers are kept."""
+    return _remembered(runtime, json.dumps(needs))
+
+
+@lru_cache(maxsize=4)
+def _remembered(runtime: TargetRuntime, needs: str) -> Support:
+    return Support(runtime, json.loads(needs))
 
 
 def runtimes_of(format_name: str | None) -> list[TargetRuntime]:

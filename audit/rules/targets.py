@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from audit.findings import finding
 from audit.report import Analysis, Finding
-from audit.support import Obstacle, Support, runtimes_of
+from audit.support import Obstacle, Support, runtimes_of, support_of
 from audit.targets import Target, first_text, last_text
 from parsers.formats import FORMATS
 from parsers.phrases import listed, same_problem
@@ -88,7 +88,7 @@ def check(analysis: Analysis, targets: Sequence[Target]) -> Iterator[Finding]:
         message = f"No target was applied: what this model needs of {names} is not known."
         yield _note(message, "Fix any errors of the model, or test it in that release.", analysis)
     else:
-        supports = {name: Support(RUNTIMES[name], needs) for name in {name for name, _ in applying}}
+        supports = {name: support_of(RUNTIMES[name], needs) for name in {name for name, _ in applying}}
         noun = FORMATS[analysis["format"]].node_word
         for target in applying.values():
             yield from refusals(target, supports[target.runtime], analysis["entry"], noun)

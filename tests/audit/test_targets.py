@@ -1,4 +1,5 @@
 import pytest
+from onnx import TensorProto, helper
 
 from audit.bundles import judge_upload
 from audit.judgement import judge
@@ -149,6 +150,23 @@ def test_each_part_of_a_bundle_is_judged_by_its_own_needs(tmp_path):
     report = judge_upload(bundle, policy("onnxruntime@1.18"))
     assert [part["verdict"] for part in report["parts"]] == ["pass", "fail", "pass"]
     assert [(f["file"], f["node"]) for f in findings(report, RULE)] == [("b/model.onnx", "trilu0")]
+
+
+@pytest.mark.parametrize(("count", "severity"), [(50, "error"), (150, "info")])
+def test_needs_that_are_too_long_to_keep_are_unknown_and_not_partly_known(tmp_path, count, severity):
+    settings = {f"{n:a>100}": 1 for n in range(100)}
+    nodes = [
+        helper.make_node(f"Op{n}", [f"v{n}"], [f"v{n + 1}"], domain="com.microsoft", **settings)
+        for n in range(count)
+    ]
+    ports = ([helper.make_tensor_value_info(f"v{n}", TensorProto.FLOAT, [1])] for n in (0, count))
+    opsets = [helper.make_opsetid("", 14), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(helper.make_graph(nodes, "g", *ports), opset_imports=opsets, ir_version=10)
+    analysis = upload_of(tmp_path, {"model.onnx": model.SerializeToString()})
+    report = judge(analysis, policy("onnxruntime@1.17"))
+    found, _, message = outline(report)[0]
+    unknown = "what this model needs of onnxruntime@1.17 is not known" in message
+    assert (found, unknown, report["runs_on"] is None) == (severity, severity == "info", severity == "info")
 
 
 def test_needs_beyond_the_limit_are_not_kept():
