@@ -63,6 +63,14 @@ def test_a_conflict_is_an_error_unless_it_rests_on_an_advisory_input():
     ]
 
 
+@pytest.mark.parametrize(("advisory", "severity"), [(True, "warning"), (False, "error")])
+def test_a_conflict_that_rests_on_an_advisory_annotation_is_a_warning(advisory, severity):
+    nodes = [node("a", "x", "h"), dense("b", "h", "y", 8, 2)]
+    annotations = (Value("h", Type("float32", (1, 9)), advisory=advisory),)
+    analysis = analysis_of(graph(nodes, annotations=annotations))
+    assert outline(analysis) == [(severity, "weights.shape-mismatch", "b")]
+
+
 def test_a_stale_annotation_is_a_warning_and_is_not_carried():
     analysis = analysis_of(chain((1, 4), annotations=(Value("h", Type(shape=(1, 9))),)))
     assert outline(analysis) == [("warning", "graph.shape-conflict", "a")]
