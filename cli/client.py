@@ -55,7 +55,9 @@ def _between(response: httpx.Response, start: int, end: int) -> Iterator[bytes]:
 
 
 @dataclass(slots=True)
-class _Outage:
+class Outage:
+    """A run of attempts that failed."""
+
     since: float | None = None
     pause: float = 0.25
 
@@ -113,7 +115,7 @@ class Server:
             raise Refused(f"{self._address} refused the request. {problem}", response.status_code)
         return problem
 
-    def _pause(self, outage: _Outage, problem: str) -> None:
+    def _pause(self, outage: Outage, problem: str) -> None:
         """Waits until the next attempt, or raises if there is no time left for one."""
         if outage.since is None:
             outage.since = time.monotonic()
@@ -127,32 +129,39 @@ class Server:
         time.sleep(min(outage.pause * random.uniform(0.5, 1), left))
         outage.pause = min(outage.pause * 2, _MAX_PAUSE_SECONDS)
 
-    def request(
+    def attempt(
         self,
+        outage: Outage,
         method: str,
         route: str,
         *,
         body: Callable[[], bytes | Iterator[bytes]] | None = None,
         allow: int | None = None,
         **arguments: Any,
-    ) -> httpx.Response:
-        """The request must be safe to repeat. `body` gives the content; `allow` is an accepted status."""
-        outage = _Outage()
-        while True:
-            try:
-                response = self._http.request(method, route, content=body() if body else None, **arguments)
-            except self._errors as error:
-                problem = self._connection_problem(error)
-            else:
-                self._has_answered = True
-                if response.is_success or response.status_code == allow:
-                    return response
-                problem = self._status_problem(response)
-            self._pause(outage, problem)
+    ) -> httpx.Response | None:
+        """None, after a pause, if it is worth another. `body` gives the content; `allow` is a good status."""
+        try:
+            response = self._http.request(method, route, content=body() if body else None, **arguments)
+        except self._errors as error:
+            problem = self._connection_problem(error)
+        else:
+            self._has_answered = True
+            if response.is_success or response.status_code == allow:
+                return response
+            problem = self._status_problem(response)
+        self._pause(outage, problem)
+        return None
+
+    def request(self, method: str, route: str, **arguments: Any) -> httpx.Response:
+        """Makes attempts until one succeeds, so the request must be safe to repeat."""
+        outage = Outage()
+        while (response := self.attempt(outage, method, route, **arguments)) is None:
+            pass
+        return response
 
     def download(self, route: str, start: int, size: int) -> Iterator[bytes]:
         """A file's bytes from `start` to `size`, and never more. After a cut it asks for the rest."""
-        outage = _Outage()
+        outage = Outage()
         while start < size:
             headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
             try:
@@ -160,7 +169,7 @@ class Server:
                     if response.is_success:
                         for chunk in _between(response, start, size):
                             yield chunk
-                            start, outage = start + len(chunk), _Outage()
+                            start, outage = start + len(chunk), Outage()
                         problem = f"The download ended after {start:,} of {size:,} bytes."
                     else:
                         response.read()
@@ -171,7 +180,10 @@ class Server:
                 self._pause(outage, problem)
 
     def json(self, method: str, route: str, **arguments: Any) -> Any:
+        return self.json_of(self.request(method, route, **arguments))
+
+    def json_of(self, response: httpx.Response) -> Any:
         try:
-            return self.request(method, route, **arguments).json()
+            return response.json()
         except ValueError:
             raise NoVerdict(f"{self._address} does not answer like a Weighbridge server.") from None

@@ -33,6 +33,7 @@ def gc(days: int, dry_run: bool) -> None:
     click.echo(f"  analyses    {dropped.analyses:,}")
     click.echo(f"  deliveries  {dropped.deliveries:,}")
     click.echo(f"  reaudits    {dropped.reaudits:,}")
+    click.echo(f"  partials    {dropped.partials:,}")
     if dropped.foreign_files:
         click.echo(
             f"The database knows none of the stored files, so they were left ({dropped.foreign_files:,}). "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -12,12 +11,12 @@ import click
 from audit.exports.plain import printable
 from audit.phrases import size_text
 from cli.client import Refused, Server
+from cli.local_files import read_chunks, sha256_of
 from cli.options import NoVerdict
 from cli.progress import ProgressMeter
+from cli.resuming import MIN_BYTES, PartSender, body_headers, has_blob
 from cli.selection import Selection
 from parsers.phrases import count_of, listed
-
-_CHUNK = 2**20
 
 
 class _Unsendable(NoVerdict):
@@ -36,15 +35,12 @@ def announce(selection: Selection) -> None:
         click.echo(printable(line), err=True)
 
 
-def _chunks(path: str, local: Path, size: int, verb: str) -> Iterator[bytes]:
-    done = 0
-    with local.open("rb") as stream, ProgressMeter(f"{verb} {local.name}") as meter:
-        while chunk := stream.read(min(_CHUNK, size - done)):
-            done += len(chunk)
-            meter(done, size)
-            yield chunk
-        if done < size or stream.read(1):
-            raise _Unsendable(f"{path} changed while it was being read.")
+def _chunks(path: str, local: Path, size: int, meter: ProgressMeter, start: int, end: int) -> Iterator[bytes]:
+    for chunk in read_chunks(local, partial(meter, total=size), start, end):
+        start += len(chunk)
+        yield chunk
+    if start < end or local.stat().st_size != size:
+        raise _Unsendable(f"{path} changed while it was being read.")
 
 
 def _check_name(path: str, is_optional: bool) -> None:
@@ -58,16 +54,18 @@ def _check_name(path: str, is_optional: bool) -> None:
 
 
 def _send_file(path: str, local: Path, server: Server) -> tuple[str, int | None]:
-    """Its SHA-256, and its size unless the server had it."""
-    size, digest = local.stat().st_size, hashlib.sha256()
-    for chunk in _chunks(path, local, size, "Hashing"):
-        digest.update(chunk)
-    route = f"blobs/{digest.hexdigest()}"
-    if server.request("HEAD", route, allow=404).status_code != 404:
-        return digest.hexdigest(), None
-    headers = {"Content-Length": str(size), "Content-Type": "application/octet-stream"}
-    server.request("PUT", route, body=partial(_chunks, path, local, size, "Sending"), headers=headers)
-    return digest.hexdigest(), size
+    """Its SHA-256, and how much of it was sent. None if the server had it."""
+    size = local.stat().st_size
+    with ProgressMeter(f"Hashing {local.name}") as meter:
+        sha256 = sha256_of(_chunks(path, local, size, meter, 0, size))
+    if has_blob(server, sha256):
+        return sha256, None
+    with ProgressMeter(f"Sending {local.name}") as meter:
+        read = partial(_chunks, path, local, size, meter)
+        if size >= MIN_BYTES and (sender := PartSender(server, path, sha256, size, read)).send():
+            return sha256, size - sender.skipped
+        server.request("PUT", f"blobs/{sha256}", body=partial(read, 0, size), headers=body_headers(size))
+    return sha256, size
 
 
 def send(selection: Selection, server: Server) -> dict[str, str]:

@@ -149,6 +149,17 @@ def _unused_policy_warning(policy: Policy, pattern: str | None) -> str:
     return f"{policy.source} was not used, because the model {reason}."
 
 
+def _foreseen_warning(server: Server, model: str, policy: Policy) -> str | None:
+    """For an audit that has not been judged yet."""
+    reply = server.request("GET", f"models/{model}/applied-policy", allow=404)
+    if reply.is_success:
+        applied = server.json_of(reply)
+        return _unused_policy_warning(policy, applied["pattern"]) if applied["source"] == "stored" else None
+    # A server of an earlier release has no such route, and no policies by pattern.
+    is_stored = server.json("GET", f"models/{model}")["has_policy"]
+    return _unused_policy_warning(policy, None) if is_stored else None
+
+
 def fetch_outcome(
     server: Server, audit: dict[str, Any], folder: str, policy: Policy, timeout: float
 ) -> Outcome:
@@ -242,9 +253,8 @@ def upload(
             click.echo("FAIL     There is no model, and there are no files to upload.", err=True)
             raise ModelFailed
         if no_wait:
-            route = f"models/{audit['model']}/applied-policy"
-            if policy.text is not None and (applied := server.json("GET", route))["source"] == "stored":
-                click.echo(f"Warning: {_unused_policy_warning(policy, applied['pattern'])}", err=True)
+            if policy.text is not None and (unused := _foreseen_warning(server, audit["model"], policy)):
+                click.echo(printable(f"Warning: {unused}"), err=True)
             queued = json.dumps({"verdict": None, "reports": [], "audit": audit})
             show((queued if destinations.format_name == "json" else printable(audit["url"])) + "\n")
             return

@@ -25,16 +25,19 @@ class Parts:
     fields: dict[str, list[bytes]] = field(default_factory=dict)
 
 
+def too_large(max_bytes: int) -> RequestEntityTooLarge:
+    return RequestEntityTooLarge(f"The upload is larger than the limit of {max_bytes:,} bytes.")
+
+
 def body_chunks(max_bytes: int) -> Iterator[bytes]:
     """The request's body. gunicorn does not report a truncated one, so the bytes are counted."""
     declared, received = request.content_length, 0
-    too_large = RequestEntityTooLarge(f"The upload is larger than the limit of {max_bytes:,} bytes.")
     if declared is not None and declared > max_bytes:
-        raise too_large
+        raise too_large(max_bytes)
     while chunk := request.input_stream.read(CHUNK_BYTES):
         received += len(chunk)
         if received > max_bytes:
-            raise too_large
+            raise too_large(max_bytes)
         yield chunk
     if declared is not None and received != declared:
         raise BadRequest(f"The upload was interrupted: {received:,} of {declared:,} bytes arrived.")

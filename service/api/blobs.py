@@ -10,6 +10,7 @@ from service.bodies import body_chunks
 from service.openapi import documented_as
 from service.state import caller, context
 from store.blobs import files, stage
+from store.blobs.base import require_hash
 from store.errors import Invalid, NotFound
 
 blueprint = APIBlueprint("blobs", __name__, tag="Audits")
@@ -20,7 +21,7 @@ class Blob(Output):
     bytes: int
 
 
-def _checked(sha256: str) -> str:
+def checked_hash(sha256: str) -> str:
     if not re.fullmatch(SHA256_PATTERN, sha256):
         raise Invalid("sha256", "This must be 64 hexadecimal digits.")
     return sha256.lower()
@@ -35,7 +36,10 @@ def get_blob(sha256: str) -> Blob:
 
     A damaged copy counts as absent. Sending the content again repairs it.
     """
-    sha256 = _checked(sha256)
+    return usable_blob(checked_hash(sha256))
+
+
+def usable_blob(sha256: str) -> Blob:
     if (size := files.reserve_intact(context().database, context().blobs, sha256, caller())) is None:
         raise NotFound(f"There is no blob {sha256}.")
     return Blob(sha256=sha256, bytes=size)
@@ -48,10 +52,9 @@ def get_blob(sha256: str) -> Blob:
 @blueprint.doc(responses={413: "The content is too large", 422: "The content has another hash"})
 def put_blob(sha256: str) -> Blob:
     """Send one file's content"""
-    sha256 = _checked(sha256)
+    sha256 = checked_hash(sha256)
     with context().blobs.receiving() as folder:
         staged = stage(body_chunks(context().settings.max_upload_bytes), folder / "blob")
-        if staged.sha256 != sha256:
-            raise Invalid("sha256", f"The {staged.bytes:,} bytes that arrived have the hash {staged.sha256}.")
+        require_hash(staged, sha256)
         files.keep(context().database, context().blobs, [staged], caller())
     return Blob(sha256=sha256, bytes=staged.bytes)

@@ -19,7 +19,7 @@ from service.api.audits import AuditDetail, detail_after_wait
 from service.api.contents import require_contents
 from service.api.schemas import SHA256_PATTERN, Input, Label, WaitQuery
 from service.auth import requires
-from service.bodies import TOO_MANY_FILES, body_chunks, receive_multipart, upload_path
+from service.bodies import TOO_MANY_FILES, body_chunks, receive_multipart, too_large, upload_path
 from service.openapi import documented_as
 from service.problems import invalid
 from service.state import caller, context, reading, writing
@@ -177,7 +177,7 @@ def _listed_contents(listing: Sequence[ListedFile]) -> dict[str, Content]:
             "files", f"The server does not have {listed(absent)}. Upload each with PUT /blobs/SHA256 first."
         )
     if sum(sizes[sha256] for sha256 in hashes.values()) > (limit := context().settings.max_upload_bytes):
-        raise RequestEntityTooLarge(f"The upload is larger than the limit of {limit:,} bytes.")
+        raise too_large(limit)
     return {path: Content(sha256, sizes[sha256]) for path, sha256 in hashes.items()}
 
 

@@ -1,6 +1,7 @@
 """What every kind of blob storage offers, and what they share."""
 
 import hashlib
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO, Protocol
+
+from store.errors import Invalid
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -48,11 +51,33 @@ class KeptBlob:
     stored_at: datetime
 
 
+class Partials(Protocol):
+    """The first bytes of blobs, each under a name. Every web process sees the same, and may write at once."""
+
+    def create(self, name: str) -> None: ...
+
+    def received(self, name: str, at_least: int = 0) -> int:
+        """How many bytes there are. `at_least` is a guess that may save work."""
+
+    def append(self, name: str, offset: int, chunks: Iterable[bytes]) -> None:
+        """`offset` is at most what was received. No byte is changed. What came before an error is kept."""
+
+    def staged(self, name: str) -> AbstractContextManager[StagedBlob]:
+        """For content that is whole."""
+
+    def delete(self, name: str) -> None:
+        """Absent content is no error."""
+
+    def idle(self, since: datetime) -> Iterator[str]:
+        """The names of those that were last written before then."""
+
+
 class Blobs(Protocol):
     """Absent content raises FileNotFoundError; any other trouble is an OSError."""
 
     staging: Path
     """The local folder under which uploads arrive."""
+    partials: Partials
 
     def receiving(self) -> AbstractContextManager[Path]:
         """A temporary folder in which to stage an upload."""
@@ -97,6 +122,16 @@ def place_of(sha256: str) -> str:
 def hash_at(place: str) -> str | None:
     sha256 = place[3:]
     return sha256 if _SHA256.fullmatch(sha256) and place == place_of(sha256) else None
+
+
+def status_from(status: os.stat_result) -> BlobStatus:
+    # A copy can keep the time of modification, but no program can set the time of change.
+    return BlobStatus(status.st_size, f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}")
+
+
+def require_hash(staged: StagedBlob, sha256: str) -> None:
+    if staged.sha256 != sha256:
+        raise Invalid("sha256", f"The {staged.bytes:,} bytes that arrived have the hash {staged.sha256}.")
 
 
 def check_writable(folder: Path) -> None:

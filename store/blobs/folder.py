@@ -11,12 +11,15 @@ from typing import BinaryIO
 from store.blobs.base import (
     BlobStatus,
     KeptBlob,
+    Partials,
     StagedBlob,
     StorageUnavailable,
     check_writable,
     hash_at,
     place_of,
+    status_from,
 )
+from store.blobs.folder_partials import FolderPartials
 from store.blobs.scratch import remove_abandoned, scratch_folder
 
 MARKER = "weighbridge-blobs"
@@ -27,6 +30,7 @@ class FileBlobs:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.staging = root / "incoming"
+        self.partials: Partials = FolderPartials(root / "partial", self._mounted)
 
     def is_marked(self) -> bool:
         return os.access(self.root / MARKER, os.F_OK)
@@ -38,8 +42,7 @@ class FileBlobs:
 
     @contextmanager
     def receiving(self) -> Iterator[Path]:
-        self._require_marker()
-        with self._detecting_unmount(), scratch_folder(self.staging) as folder:
+        with self._mounted(), scratch_folder(self.staging) as folder:
             yield folder
 
     def put(self, blob: StagedBlob, intact_stamp: str | None = None) -> str:
@@ -107,6 +110,12 @@ class FileBlobs:
             )
 
     @contextmanager
+    def _mounted(self) -> Iterator[None]:
+        self._require_marker()
+        with self._detecting_unmount():
+            yield
+
+    @contextmanager
     def _detecting_unmount(self) -> Iterator[None]:
         """An error is about one file only if the folder itself is still there."""
         try:
@@ -117,9 +126,7 @@ class FileBlobs:
 
 
 def file_status(path: Path) -> BlobStatus:
-    status = path.stat()
-    # A copy can keep the time of modification, but no program can set the time of change.
-    return BlobStatus(status.st_size, f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}")
+    return status_from(path.stat())
 
 
 def _holds(path: Path, blob: StagedBlob) -> bool:

@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 
 from store.access.changes import record_change
-from store.blobs import Blobs, KeptBlob, StorageRefused
+from store.blobs import Blobs, KeptBlob, StorageRefused, partials
 from store.blobs.files import DELETE_LIFETIME
 from store.database.columns import now
 from store.database.connection import Database, insert
@@ -47,6 +47,7 @@ class Dropped:
     analyses: int = 0
     deliveries: int = 0
     reaudits: int = 0
+    partials: int = 0
     foreign_files: int = 0
     """Left alone, since the database knows none of the stored files and so may be the wrong one."""
 
@@ -95,6 +96,7 @@ def collect(database: Database, blobs: Blobs, keep: timedelta, *, dry_run: bool)
     dropped.reaudits = _drop_rows(
         database, Reaudit.id, is_old & ~exists().where(ReauditItem.reaudit_id == Reaudit.id, lately), dry_run
     )
+    dropped.partials = partials.collect(database, blobs, dry_run=dry_run)
     if not dry_run:
         blobs.remove_unfinished(time - GRACE)
     return dropped

@@ -24,6 +24,7 @@ from store.blobs.background import in_background
 from store.blobs.base import (
     BlobStatus,
     KeptBlob,
+    Partials,
     StagedBlob,
     StorageRefused,
     StorageUnavailable,
@@ -31,6 +32,7 @@ from store.blobs.base import (
     hash_at,
     place_of,
 )
+from store.blobs.s3_partials import S3Partials
 from store.blobs.scratch import remove_abandoned, scratch_folder
 from store.errors import SetupError
 
@@ -77,6 +79,9 @@ class S3Blobs:
             self._quick_client = session.client("s3", config=_QUICK_CLIENT)
         except (BotoCoreError, ValueError) as error:
             raise SetupError(f"Cannot use {self._url}: {error}") from None
+        self.partials: Partials = S3Partials(
+            (self._client, self._quick_client), bucket, f"{self._prefix}partial/", staging, self._as_os_errors
+        )
 
     def receiving(self) -> AbstractContextManager[Path]:
         return scratch_folder(self.staging)

@@ -1,4 +1,4 @@
-"""A loopback TCP proxy that counts what clients send, and can lose a reply."""
+"""A loopback TCP proxy that counts what clients send, and can lose a reply or cut a request."""
 
 import select
 import socket
@@ -8,9 +8,13 @@ from contextlib import suppress
 
 
 class Relay:
-    """The reply to the first request that starts with `lose` is dropped, and `on_loss` is called."""
+    """The reply to the first request that starts with `lose` is dropped, and `on_loss` is called.
 
-    def __init__(self, port, lose=None, on_loss=lambda: None):
+    A connection is cut, and `on_loss` is called, each time that `sent` reaches one of `cuts`.
+    """
+
+    def __init__(self, port, lose=None, on_loss=lambda: None, cuts=()):
+        self._cuts = sorted(cuts)
         self.sent, self._lose, self._on_loss, self._port = 0, lose, on_loss, port
         self._server = socketserver.ThreadingTCPServer(
             ("127.0.0.1", 0), lambda client, *_: self._serve(client)
@@ -43,6 +47,10 @@ class Relay:
                     return
                 if source is client:
                     self.sent += len(data)
+                    if self._cuts and self.sent >= self._cuts[0]:
+                        del self._cuts[0]
+                        self._on_loss()
+                        return
                     if self._lose and data.startswith(self._lose):
                         losing, self._lose = True, None
                     server.sendall(data)

@@ -184,6 +184,8 @@ class Belongings:
             "GET /audits/<int:audit_id>/tensors/values": {"params": {"name": "dense.weight"}},
             "POST /audits": {"json": {"model": self.name, "files": files}},
             "PUT /blobs/<sha256>": {"content": sound()["net.bin"]},
+            "PUT /blobs/<sha256>/partial": {"json": {"bytes": len(sound()["net.bin"])}},
+            "PATCH /blobs/<sha256>/partial": {"content": sound()["net.bin"]},
             "PATCH /models/<name>": {"json": {"default_branch": "release"}},
             "PUT /models/<name>/aliases/<alias>": {"json": {"audit_id": second}},
             "PUT /models/<name>/policy": {"content": "max_opset = 18"},

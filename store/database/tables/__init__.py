@@ -19,6 +19,7 @@ from store.database.tables.base import Base
 from store.database.tables.comparisons import Comparison
 from store.database.tables.jobs import Status
 from store.database.tables.metrics import MetricCount
+from store.database.tables.partials import PartialBlob
 from store.database.tables.policies import PatternPolicy
 from store.database.tables.reaudits import Reaudit, ReauditItem, ReauditOutcome
 from store.database.tables.webhooks import Delivery, DeliveryAttempt, DeliveryStatus, Event, Webhook
@@ -48,6 +49,7 @@ __all__ = [
     "MetricCount",
     "Model",
     "Origin",
+    "PartialBlob",
     "PatternPolicy",
     "Person",
     "Reaudit",

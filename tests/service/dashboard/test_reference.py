@@ -112,7 +112,9 @@ def test_no_prefilled_request_loses_a_setting_or_is_refused_for_an_optional_fiel
                     is_tensor = (parameter["in"], parameter["name"]) == ("query", "name")
                     value = tensor if is_tensor else required[parameter["name"]]
                     fill(block, parameter["name"], value)
-            if (method, path) == ("put", "/api/v1/blobs/{sha256}"):
+            if (method, path) == ("put", "/api/v1/blobs/{sha256}/partial"):
+                block.locator("textarea").fill(json.dumps({"bytes": len(sound()["net.bin"])}))
+            if "application/octet-stream" in operation.get("requestBody", {}).get("content", ()):
                 block.locator('[type="file"]').set_input_files(tmp_path / "blob")
             if (method, path) == ("post", "/api/v1/webhooks"):
                 body = json.loads(block.locator("textarea").input_value())
@@ -135,6 +137,8 @@ def test_no_prefilled_request_loses_a_setting_or_is_refused_for_an_optional_fiel
         operations = [entry for entry in operations if "{person_id}" not in entry[1]]
         if not os.environ.get("WEIGHBRIDGE_TEST_ALL_OPERATIONS"):
             operations = [entry for entry in operations if "requestBody" in entry[2]]
+        # A partial blob is begun before it is added to.
+        operations.sort(key=lambda entry: entry[:2] != ("put", "/api/v1/blobs/{sha256}/partial"))
         before, refused = settings(), {}
         for method, path, operation in operations:
             if method != "delete" and (method, path) != ("post", "/api/v1/audits"):

@@ -1,0 +1,44 @@
+"""A load balancer that buffers request bodies, as nginx does by default."""
+
+import itertools
+import threading
+from contextlib import closing
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Balancer:
+    """Passes each request that arrives whole to the next of `ports`. `change` may alter its body."""
+
+    def __init__(self, *ports, change=lambda method, body: body):
+        turns = itertools.cycle(ports)
+
+        class Handler(BaseHTTPRequestHandler):
+            def forward(self):
+                length = int(self.headers.get("Content-Length", 0))
+                if len(body := self.rfile.read(length)) < length:
+                    return
+                with closing(HTTPConnection("127.0.0.1", next(turns))) as upstream:
+                    upstream.request(self.command, self.path, change(self.command, body), dict(self.headers))
+                    reply = upstream.getresponse()
+                    content = reply.read()
+                self.send_response_only(reply.status)
+                for name, value in reply.getheaders():
+                    if name not in ("Transfer-Encoding", "Connection"):
+                        self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(content)
+
+            do_GET = do_HEAD = do_PUT = do_PATCH = do_POST = do_DELETE = forward
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.port = self._server.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
