@@ -83,7 +83,8 @@ def _iq1_s_high(rows: Array, scratch: Scratch, name: str) -> Array:
 def _iq1_m_eighth(rows: Array, scratch: Scratch, name: str) -> Array:
     """The block's float16 is in the top 4 bits of four words."""
     a, b, c, d = _packed(48, 56, 2, (12,), 4)(rows, scratch, name).astype(np.uint16)
-    return HALVES.take(a | b << 4 | c << 8 | d << 12) * np.float32(1 / 8)
+    eighths: Array = HALVES.take(a | b << 4 | c << 8 | d << 12) * np.float32(1 / 8)
+    return eighths
 
 
 _SEVENS = (0, 7, 14, 21)

@@ -44,7 +44,8 @@ def _ternary(rows: Array, scratch: Scratch, name: str) -> Array:
         for power in range(count):
             np.multiply(run, 3**power, out=digits[at : at + len(run)])
             at += len(run)
-    integers = np.greater(digits, 170, out=scratch.array(name, digits.shape, np.bool_)).view(np.uint8)
+    # The leading digit is 0 below a third of 256, and 2 above two thirds. It stands for -1, 0 or 1.
+    integers: Array = np.greater(digits, 170, out=scratch.array(name, digits.shape, np.bool_)).view(np.uint8)
     integers -= np.less(digits, 86, out=digits.view(np.bool_)).view(np.uint8)
     return integers
 
