@@ -12,6 +12,20 @@ def sha256(path: str) -> None:
         print(hashlib.file_digest(stream, "sha256").hexdigest())
 
 
+def synced_copy(path: str, target: str) -> None:
+    import hashlib
+    import os
+
+    digest = hashlib.sha256()
+    with open(path, "rb") as source, open(target, "xb") as copy:  # noqa: PTH123
+        while chunk := source.read(2**20):
+            digest.update(chunk)
+            copy.write(chunk)
+        copy.flush()
+        os.fsync(copy.fileno())
+    print(digest.hexdigest())
+
+
 def _figures(arrays: Iterable[Any]) -> None:
     import numpy as np
 
@@ -35,4 +49,6 @@ def safetensors_figures(path: str) -> None:
 
 
 if __name__ == "__main__":
-    {"sha256": sha256, "onnx": onnx_figures, "safetensors": safetensors_figures}[sys.argv[1]](*sys.argv[2:])
+    {"sha256": sha256, "copy": synced_copy, "onnx": onnx_figures, "safetensors": safetensors_figures}[
+        sys.argv[1]
+    ](*sys.argv[2:])

@@ -5,21 +5,28 @@ from __future__ import annotations
 import json
 import os
 import re
+import statistics
 import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from benchmarks import history
 from benchmarks.installations import databases, installation, small_onnx
-from benchmarks.measuring import GIB, MIB, Row, medians, model, reference, run
-from tests.servers import ADMIN_TOKEN, Service
+from benchmarks.measuring import GIB, MIB, WEIGHBRIDGE, Command, Row, medians, model, reference, run
+from tests.servers import ADMIN_TOKEN, Service, unique
 
 _CHECKER = "import sys, onnx; onnx.checker.check_model(sys.argv[1])"
+
+
+def _require_fresh_pass(audit: dict[str, Any]) -> None:
+    if audit.get("verdict") != "pass" or audit["analysis_reused"]:
+        raise RuntimeError(f"The upload was not audited afresh and passed: {audit}")
 
 
 def _upload(service: Service, path: Path) -> float:
@@ -27,9 +34,7 @@ def _upload(service: Service, path: Path) -> float:
     reply = service.folder / "reply.json"
     form = ["-H", f"Authorization: Bearer {ADMIN_TOKEN}", "-F", "model=bench", "-F", f"file=@{path}"]
     cost = run(["curl", "-sS", "--noproxy", "*", "-o", reply, *form, f"{service.url}/api/v1/audits?wait=600"])
-    audit = json.loads(reply.read_text())
-    if audit.get("verdict") != "pass" or audit["analysis_reused"]:
-        raise RuntimeError(f"The upload was not audited afresh and passed: {audit}")
+    _require_fresh_pass(json.loads(reply.read_text()))
     return cost.seconds
 
 
@@ -51,29 +56,45 @@ def small_upload() -> Iterator[Row]:
         )
 
 
+def _upload_by_command(service: Service, path: Path) -> float:
+    """The same for `weighbridge upload`. The model is new too, so there is no baseline to compare it with."""
+    command: Command = [WEIGHBRIDGE, "upload", path, "--model", name := unique(), "--url", service.url]
+    cost = run(["env", f"WEIGHBRIDGE_TOKEN={ADMIN_TOKEN}", "NO_PROXY=*", *command])
+    _require_fresh_pass(service.get("/audits", model=name)["items"][0])
+    return cost.seconds
+
+
+def _copy(service: Service, path: Path) -> float:
+    """The seconds of a process that hashes the file and syncs a copy to the service's disk."""
+    return run(reference("copy", path, service.folder / "copy")).seconds
+
+
 def large_upload() -> Iterator[Row]:
+    ways = {"curl": _upload, "`weighbridge upload`": _upload_by_command, "copy": _copy}
+    seconds: dict[str, list[float]] = {name: [] for name in ways}
     with model("safetensors", 2 * GIB) as path, installation("SQLite") as service:
         service.audit({"model.onnx": small_onnx()})
-        pairs = []
-        for number in range(3):
+        for number, (name, way) in enumerate([*ways.items()] * 3):
             with path.open("r+b") as stream:
                 stream.seek(-4, os.SEEK_END)
                 stream.write(np.float32(number).tobytes())
             os.sync()
-            pairs.append((_upload(service, path), run(reference("sha256", path)).seconds))
-            for blob in service.data_dir.glob("blobs/??/*"):
-                blob.unlink()
+            seconds[name].append(way(service, path))
+            for written in [*service.data_dir.glob("blobs/??/*"), *service.folder.glob("copy")]:
+                written.unlink()
         status = Path(f"/proc/{service.process.descendants()[0]}/status").read_text()
     peak = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024
-    ours, theirs = medians(pairs)
-    yield Row(
-        "Upload to verdict, 2 GiB safetensors",
-        f"{ours:.3g} s, web process {peak / MIB:,.0f} MiB",
-        f"SHA-256: {theirs:.3g} s",
-        f"{ours / theirs:.2f} times",
-        "at most 4, under 200 MiB",
-        ours / theirs <= 4 and peak < 200 * MIB,
-    )
+    theirs = statistics.median(seconds.pop("copy"))
+    for name, times in seconds.items():
+        ours = statistics.median(times)
+        yield Row(
+            f"Upload to verdict, 2 GiB safetensors, {name}",
+            f"{ours:.3g} s, web process {peak / MIB:,.0f} MiB",
+            f"A copy that is hashed and synced: {theirs:.3g} s",
+            f"{ours / theirs:.2f} times",
+            "at most 1.4, under 200 MiB",
+            ours / theirs <= 1.4 and peak < 200 * MIB,
+        )
 
 
 def throughput() -> Iterator[Row]:
