@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from store.blobs.writing import Writer
 from store.errors import Invalid
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -142,8 +143,7 @@ def check_writable(folder: Path) -> None:
 def stage(chunks: Iterable[bytes], local: Path) -> StagedBlob:
     """Hashes while writing, so that the content is gone through once."""
     digest = hashlib.sha256()
-    with local.open("xb") as stream:
+    with local.open("xb", buffering=0) as stream, Writer(stream) as writer:
         for chunk in chunks:
-            digest.update(chunk)
-            stream.write(chunk)
+            writer.write(chunk, digest)
         return StagedBlob(local, digest.hexdigest(), stream.tell())

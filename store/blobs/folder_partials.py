@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from store.blobs.base import StagedBlob, status_from
+from store.blobs.writing import Writer
 from store.errors import Conflict
 
 _LOCK_SECONDS = 10
@@ -47,26 +48,25 @@ class FolderPartials:
     def append(self, name: str, offset: int, chunks: Iterable[bytes]) -> None:
         """The lock is never held while a client is waited for, so a dead connection holds up no other."""
         with self._mounted(), (self._folder / name).open("r+b", buffering=0) as stream:
-            for chunk in chunks:
-                with _locked(stream):
-                    self._write(name, stream, offset, chunk)
-                offset += len(chunk)
+            with Writer(stream) as writer:
+                for chunk in chunks:
+                    with _locked(stream):
+                        self._write(name, stream, writer, offset, chunk)
+                    offset += len(chunk)
             os.fsync(stream.fileno())
 
-    def _write(self, name: str, stream: BinaryIO, offset: int, chunk: bytes) -> None:
+    def _write(self, name: str, stream: BinaryIO, writer: Writer, offset: int, chunk: bytes) -> None:
         before = status_from(os.fstat(stream.fileno()))
         if before.bytes < offset:
             raise Conflict("The partial upload has lost bytes. Ask how many the server has.")
         if not (new := memoryview(chunk)[before.bytes - offset :]):
             return
         known = self._hashes.pop(name, None)
+        digest = known.digest if known and known.stamp == before.stamp else None
         stream.seek(before.bytes)
-        rest = new
-        while rest:
-            rest = rest[stream.write(rest) :]
-        if known and known.stamp == before.stamp:
-            known.digest.update(new)
-            self._hashes[name] = _Hash(status_from(os.fstat(stream.fileno())).stamp, known.digest)
+        writer.write(new, digest)
+        if digest:
+            self._hashes[name] = _Hash(status_from(os.fstat(stream.fileno())).stamp, digest)
 
     @contextmanager
     def staged(self, name: str) -> Iterator[StagedBlob]:
