@@ -61,7 +61,10 @@ def serve(host: str, port: int, demo: bool) -> None:
     "--queue", "queues", multiple=True, type=click.Choice(QUEUES), help="Take jobs from this queue only."
 )
 def worker(queues: tuple[str, ...]) -> None:
-    """Audit uploads and deliver webhooks, in an installation with a broker."""
+    """Audit uploads and deliver webhooks.
+
+    Only an installation with a broker needs workers. Without one, `serve` does this work.
+    """
     from workers.processes import restart_without_web_secrets
 
     restart_without_web_secrets()

@@ -126,6 +126,17 @@ def test_the_readme_shows_what_check_prints(demo):
     assert blocks("README.md", "text") == [done.stdout]
 
 
+def test_the_help_shows_the_whole_summary_of_each_command():
+    commands = weighbridge("--help", COLUMNS=80).stdout.partition("Commands:")[2]
+    assert "worker" in commands
+    assert "..." not in commands
+
+
+def test_a_diff_shortens_a_new_finding_at_its_end(shell):
+    (line,) = re.findall("^new .*", shell("weighbridge diff mobile cut", COLUMNS=100), re.M)
+    assert re.fullmatch(r"new +error weights.size-mismatch: The weight of conv3 needs 36,868 .*\.\.\.", line)
+
+
 def test_the_gitlab_and_jenkins_jobs_write_the_report_that_they_publish(shell, tmp_path):
     job = yaml.safe_load(blocks("docs/ci.md", "yaml")[1])["audit-model"]
     assert job["before_script"] == blocks("docs/ci.md", "sh")[1].splitlines()
