@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,13 +16,15 @@ import click
 from audit.exports.plain import printable
 from cli import options
 from cli.output import screen, show
-from cli.sources.locations import Location, Remote, as_remote
+from cli.sources.locations import Location, as_remote
 from cli.status import ModelFailed
 
 if TYPE_CHECKING:
     from audit.diff import Diff, ViewOf
     from audit.diff.files import Opened
+    from audit.diff.gate import Gate
     from audit.report import Description, Finding
+    from cli.client import Server
     from cli.diff_sides import StoredSide
 
 TIMEOUT_SECONDS = 900
@@ -81,6 +84,22 @@ def _by_figures(before: Opened | StoredSide, after: Opened | StoredSide) -> Diff
     return comparison.diff(old, new, (old_views, new_views))
 
 
+def _on_server(
+    before: StoredSide, after: StoredSide, timeout: float | None, gate: Gate, warnings: list[str]
+) -> Diff:
+    """By values, if a worker has them within `timeout`. With None it is not asked."""
+    from cli.diff_sides import figures_warning
+
+    if timeout is not None:
+        try:
+            return after.compared_by_worker(before, timeout)
+        except options.NoVerdict as refusal:
+            if gate.is_set:
+                raise
+            warnings.append(figures_warning(refusal))
+    return after.compared_by_figures(before)
+
+
 def compare_models(
     before: str,
     after: str,
@@ -91,42 +110,48 @@ def compare_models(
     max_error: float | None = None,
     exclude: Sequence[str] = (),
     timeout: float = TIMEOUT_SECONDS,
+    figures: bool = False,
 ) -> Compared:
     if max_error is not None and not (math.isfinite(max_error) and max_error >= 0):
         raise click.UsageError("The largest error must be a number of 0 or more, such as 0.02 for 2%.")
-    located = _locate(before), _locate(after)
-    from audit.diff.files import Opened
+    first, second = _locate(before), _locate(after)
     from audit.diff.gate import Gate, Undecided
 
     gate, warnings = Gate(require_same, max_error), list[str]()
+    if figures and gate.is_set:
+        raise click.UsageError(
+            "--exit-code and --max-error need the values, so they cannot go with --figures."
+        )
     with ExitStack() as keep:
 
-        def side_at(place: Location | tuple[str, str]) -> Opened | StoredSide:
-            if isinstance(place, Path | Remote):
-                return _open(place, shapes, exclude, keep)
+        @cache
+        def server() -> Server:
             from cli.client import Server
+
+            return keep.enter_context(Server(url, _RETRY_SECONDS))
+
+        def stored(place: tuple[str, str]) -> StoredSide:
             from cli.diff_sides import StoredSide
 
-            return StoredSide(keep.enter_context(Server(url, _RETRY_SECONDS)), *place)
+            side = StoredSide(server(), *place)
+            warnings.extend(side.warnings)
+            return side
 
-        old, new = map(side_at, located)
-        warnings += (text for side in (old, new) if not isinstance(side, Opened) for text in side.warnings)
-        if not isinstance(old, Opened) and not isinstance(new, Opened):
-            from cli.diff_sides import figures_warning
-
-            try:
-                found = new.compared_by_worker(old, timeout)
-            except options.NoVerdict as refusal:
-                if gate.is_set:
-                    raise
-                found = _by_figures(old, new)
-                warnings.append(figures_warning(refusal))
-        elif gate.is_set or (isinstance(old, Opened) and isinstance(new, Opened)):
-            found = diff_opened(
-                *(s if isinstance(s, Opened) else s.downloaded(shapes, keep) for s in (old, new))
-            )
+        if isinstance(first, tuple) and isinstance(second, tuple):
+            found = _on_server(stored(first), stored(second), None if figures else timeout, gate, warnings)
         else:
-            found = _by_figures(old, new)
+            sides = [
+                stored(place) if isinstance(place, tuple) else _open(place, shapes, exclude, keep)
+                for place in (first, second)
+            ]
+            from audit.diff.files import Opened
+
+            if gate.is_set or (not figures and all(isinstance(side, Opened) for side in sides)):
+                found = diff_opened(
+                    *(s if isinstance(s, Opened) else s.downloaded(shapes, keep) for s in sides)
+                )
+            else:
+                found = _by_figures(*sides)
     try:
         return Compared(found, f"{before} to {after}", gate.failures(found), warnings)
     except Undecided as undecided:
@@ -151,6 +176,9 @@ def _errors(found: Diff) -> list[Finding]:
     metavar="R",
     help="Exit 1 if a weight has no partner, or a relative error above R. 0.02 is 2%.",
 )
+@click.option(
+    "--figures", is_flag=True, help="Compare only the statistics of tensors, with no wait for a worker."
+)
 @options.input_shapes
 @options.exclude
 @options.server_url
@@ -168,6 +196,7 @@ def diff(
     format_name: str,
     exit_code: bool,
     max_error: float | None,
+    figures: bool,
     shapes: _Shapes,
     exclude: tuple[str, ...],
     url: str | None,
@@ -199,6 +228,7 @@ def diff(
             max_error=max_error,
             exclude=exclude,
             timeout=timeout,
+            figures=figures,
         )
     for warning in compared.warnings:
         click.echo(f"Warning: {warning}", err=True)

@@ -95,6 +95,10 @@ class StoredSide:
     def compared_by_worker(self, before: StoredSide, timeout: float) -> Diff:
         return _by_worker(self._server, before._audit["id"], self._audit["id"], timeout)
 
+    def compared_by_figures(self, before: StoredSide) -> Diff:
+        found: Diff = self._server.json("GET", f"{self._route}/diff", params={"against": before._audit["id"]})
+        return found
+
     def _download(self, file: dict[str, Any], target: Path) -> None:
         route, size = f"{self._route}/files/{quote(file['path'])}", file["bytes"]
         digest = hashlib.sha256()

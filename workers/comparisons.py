@@ -1,14 +1,15 @@
 """The task that compares two audits' stored files by their values, in the sandbox."""
 
-import json
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
+import msgspec
 import structlog
 from sqlalchemy.orm import Session
 
-from audit.diff import Diff
 from audit.diff.assembly import finding_changes
+from audit.diff.lines import lines_of, unparsed_rows
 from store.blobs.files import files_of
 from store.blobs.integrity import ContentLost
 from store.database.tables import Audit, AuditFile, Comparison
@@ -16,7 +17,8 @@ from store.errors import NotFound
 from store.inventory.audits import get_audit
 from store.queues import comparisons, jobs
 from store.queues.jobs import Claim
-from store.results.analyses import compress, load_analysis
+from store.results.analyses import load_analysis
+from store.results.compared import ComparedTensors
 from store.results.reports import analysis_id_of, load_report
 from workers.contents import run_on_files
 from workers.context import Context
@@ -43,13 +45,15 @@ def _audits(session: Session, claim: Claim) -> list[Audit]:
 
 
 def _stored(session: Session, audit: Audit) -> "StoredUpload":
-    analysis = load_analysis(session, analysis_id_of(audit))
+    analysis = load_analysis(session, analysis_id_of(audit), tensors=False)
+    tensors = ComparedTensors(lambda: nullcontext(session), analysis_id_of(audit))
     analysis.pop("unlisted", None)
     return {
         "hashes": {file.path: file.sha256 for file in files_of(session, audit.id)},
         "entry": audit.entry,
         "input_shapes": audit.input_shapes,
         "analysis": analysis,
+        "tensors": [msgspec.json.encode(batch).decode() for batch in tensors.batches()],
         "has_companions": "chat_templates" in analysis,
     }
 
@@ -74,9 +78,9 @@ def _compare(context: Context, sandbox: Sandbox, claim: Claim, cancelled: Callab
         limit = f"{context.settings.audit_memory_bytes:,} bytes that WEIGHBRIDGE_AUDIT_MEMORY_BYTES allows"
         _end_as_errored(context, claim, f"It needed more memory than the {limit}.")
         return
-    found: Diff = json.loads(answer)
+    found = unparsed_rows(answer)
     found["findings"] = findings
-    document = compress(found)
+    document = comparisons.pack(lines_of(found))
 
     def commit() -> None:
         with context.database.write() as session:

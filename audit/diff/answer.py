@@ -116,7 +116,7 @@ def _by_values(diff: Diff) -> Iterator[str]:
     else:
         yield _count_text(diff) if counts["same"] < len(diff["tensors"]) else "No tensor changed"
     if (error := diff["error"]) and diff["layers"]:
-        worst, extent = diff["layers"][0], "in the worst part" if diff["parts"] else "overall"
+        worst, extent = next(iter(diff["layers"])), "in the worst part" if diff["parts"] else "overall"
         layer = f"{clipped(worst['layer'], _NAME_LENGTH)}, {error_text(worst['error']['relative'])}"
         yield f"Error {error_text(error['relative'])} {extent}; worst is {layer}"
     yield from rest

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
@@ -28,6 +30,8 @@ class StoredUpload(TypedDict):
     input_shapes: dict[str, list[int]]
     analysis: Analysis | None
     """Used if today's analyser made it. Another may name or place tensors differently."""
+    tensors: NotRequired[list[str]]
+    """More of its tensors, as JSON lists. Text takes the sender a quarter of the memory."""
     has_companions: bool
     """False for an upload from before config and tokenizer files were sent."""
 
@@ -37,6 +41,8 @@ def open_upload(blobs: Mapping[str, Path], stored: StoredUpload, keep: ExitStack
     upload = keep.enter_context(Upload({path: blobs[sha256] for path, sha256 in stored["hashes"].items()}))
     shapes = {name: tuple(shape) for name, shape in stored["input_shapes"].items()}
     whole = stored["analysis"]
+    if whole:
+        whole["tensors"] += (tensor for text in stored.get("tensors", ()) for tensor in json.loads(text))
     known = split(whole) if whole and whole["analyser"] == ANALYSER and whole["format"] else {}
 
     def analysis_of(model: Model) -> Analysis:

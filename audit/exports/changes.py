@@ -152,6 +152,9 @@ def _rows(diff: Diff, screen: Screen) -> Iterator[tuple[str, str]]:
         more = f"  ... and {hidden:,} more" if hidden else ""
         yield from ((label, line + (more if n == len(shown) else "")) for n, line in enumerate(shown, 1))
 
+    def tensors(label: str, changes: Sequence[TensorChange], most: int) -> Iterator[tuple[str, str]]:
+        return folded(label, list(map(tensor_text, changes[: screen.limit(most)])), most, len(changes))
+
     for label, findings, most in (
         ("new", diff["findings"]["new"], _ROWS),
         ("fixed", diff["findings"]["fixed"], 1),
@@ -162,9 +165,14 @@ def _rows(diff: Diff, screen: Screen) -> Iterator[tuple[str, str]]:
     yield from (("runs on", change["text"]) for change in diff.get("runs_on", ()) if not change["narrowed"])
     parts = [part for part in diff["parts"] if screen.everything or part["status"] != "same"]
     yield from folded("part", list(map(_part_text, parts)), _LAYERS)
-    errors = [(error_text(layer["error"]["relative"]), layer["layer"]) for layer in diff["layers"]]
-    width = max((len(error) for error, _ in errors[: screen.limit(_LAYERS)]), default=0)
-    yield from folded("layer", [f"{error:<{width}}  {name}" for error, name in errors], _LAYERS)
+    errors = [
+        (error_text(layer["error"]["relative"]), layer["layer"])
+        for layer in diff["layers"][: screen.limit(_LAYERS)]
+    ]
+    width = max((len(error) for error, _ in errors), default=0)
+    yield from folded(
+        "layer", [f"{error:<{width}}  {name}" for error, name in errors], _LAYERS, len(diff["layers"])
+    )
     yield from folded("ports", interface_texts(diff), _ROWS)
     if graph := diff["graph"]:
         nodes = [_node_text(status, node) for status in NODE_STATUSES for node in graph[status]]
@@ -186,12 +194,11 @@ def _rows(diff: Diff, screen: Screen) -> Iterator[tuple[str, str]]:
         yield "lineage", relation
     room = _TENSORS // 2 if errors else _TENSORS
     for status in ("changed", "added", "removed", "converted"):
-        lines = [tensor_text(t) for t in diff["tensors"] if state_of(t) == status]
+        found = [t for t in diff["tensors"] if state_of(t) == status]
         most = max(room // 2, 1)
-        yield from folded(status, lines, most)
-        room -= min(len(lines), most)
-    renamed = [t for t in diff["tensors"] if t["status"] == "same" and t["renamed"]]
-    yield from folded("renamed", [tensor_text(change) for change in renamed], 1)
+        yield from tensors(status, found, most)
+        room -= min(len(found), most)
+    yield from tensors("renamed", [t for t in diff["tensors"] if t["status"] == "same" and t["renamed"]], 1)
 
 
 def _clipped(text: str, width: int) -> str:

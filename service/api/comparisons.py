@@ -5,12 +5,14 @@ from flask import Response, jsonify, url_for
 from pydantic import Field, RootModel
 
 from audit.diff import Diff
+from audit.diff.lines import lines_of
 from audit.diff.weights import Basis
 from service import diffs
 from service.api.schemas import Audit, AuditId, Input, Output, PageOf, WaitQuery
 from service.auth import requires
 from service.openapi import documented_as
 from service.state import reading
+from service.streaming import streamed
 from store.errors import NotFound
 from store.inventory.audits import compared_with, get_audit
 from store.results.related import find_related
@@ -65,13 +67,15 @@ def get_diff(audit_id: int, query: DiffQuery) -> Response:
         other = compared_with(session, audit) if query.against is None else get_audit(session, query.against)
         if other is None:
             raise NotFound(f"Audit {audit_id} is its model's first. Name another with ?against=ID.")
-        reports = [load_report(session, side) for side in (other, audit) if query.basis == "figures"]
+        sides = (other, audit) if query.basis == "figures" else ()
+        reports = [load_report(session, side, tensors=False) for side in sides]
     if reports:
-        response = jsonify(diffs.by_figures(other, audit, *reports))
+        response = streamed(lines_of(diffs.by_figures(other, audit, *reports)), "application/json")
         response.content_location = url_for(".get_diff", audit_id=audit_id, against=other.id)
         return response
     found = diffs.by_values(other, audit, query.wait)
-    response = jsonify(found or {"status": "pending", "before_id": other.id, "after_id": audit.id})
+    pending = {"status": "pending", "before_id": other.id, "after_id": audit.id}
+    response = streamed(found(), "application/json") if found else jsonify(pending)
     response.content_location = url_for(".get_diff", audit_id=audit_id, against=other.id, basis="values")
     if found is None:
         response.status_code, response.headers["Retry-After"] = 202, "2"

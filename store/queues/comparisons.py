@@ -1,24 +1,24 @@
 """The queue of diffs by values. Each pair of audits is compared once, and the result is kept."""
 
+import zlib
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from functools import partial
-from typing import cast
 
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
-from audit.diff import Diff
 from store.database.columns import now
 from store.database.connection import insert
 from store.database.tables import Audit, Comparison
 from store.errors import NotFound
 from store.queues import jobs
-from store.results.analyses import decompress
 
 MAX_WAITING = 20
 """For one model. Any reader may ask for a comparison, and a model with n audits has n * n of them."""
 RETRY_AFTER = timedelta(minutes=5)
 """A failure is the answer for so long. By then a limit may have been raised, or a file sent again."""
+_CHUNK = 2**14
 
 count_due = partial(jobs.count_due, Comparison)
 
@@ -68,6 +68,19 @@ def end(session: Session, claim: jobs.Claim, document: bytes) -> None:
     session.execute(update(Comparison).filter_by(id=claim.id).values(document=document))
 
 
-def load_diff(comparison: Comparison) -> Diff | None:
-    """Its session must be open."""
-    return cast(Diff, decompress(comparison.document)) if comparison.document else None
+def pack(lines: Iterable[str]) -> bytes:
+    """The document that `end` stores."""
+    packer = zlib.compressobj(level=3)
+    return b"".join([*(packer.compress(line.encode()) for line in lines), packer.flush()])
+
+
+def unpacked_lines(document: bytes) -> Iterator[str]:
+    unpacker, line = zlib.decompressobj(), bytearray()
+    for start in range(0, len(document), _CHUNK):
+        *ends, rest = unpacker.decompress(document[start : start + _CHUNK]).split(b"\n")
+        for end in ends:
+            yield (line + end + b"\n").decode()
+            line.clear()
+        line += rest
+    if line:
+        yield line.decode()

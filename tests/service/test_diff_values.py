@@ -1,8 +1,10 @@
 """Diffs by values through the API, the command and the Compare page."""
 
 import json
+import re
 from datetime import timedelta
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from sqlalchemy import select, update
@@ -159,3 +161,37 @@ def test_an_upload_gets_its_diff_by_values_or_after_its_wait_by_figures(service,
         found, warnings = since_baseline(server, slow[1], 0.01)
     assert found["basis"] == "figures"
     assert warnings == ["Only figures were compared. The server has not compared the values after 0.01 s."]
+
+
+def test_the_command_can_ask_for_figures_alone(service, database, tmp_path):
+    first, second = versions(service)
+    result = run(service, first, second, "--figures", "--format", "json")
+    assert (json.loads(result.stdout), result.stderr) == (service.get(f"/audits/{second['id']}/diff"), "")
+    assert rows(database, second) == []
+    write_files(tmp_path, saved(weights()))
+    assert (
+        json.loads(run(service, tmp_path, tmp_path, "--figures", "--format", "json").stdout)["basis"]
+        == "figures"
+    )
+    assert "need the values" in run(service, first, second, "--figures", "--exit-code").exception.message
+
+
+def test_the_page_has_each_row_with_the_figures_of_its_own_part(service):
+    def files(low, high):
+        parts = {
+            "a": {f"w{n:02}": np.full(8, low + n, np.float32) for n in range(60)},
+            "b": {"w00": np.full(8, high, np.float32)},
+        }
+        return {
+            f"{name}/model.safetensors": saved(arrays)["model.safetensors"] for name, arrays in parts.items()
+        }
+
+    first, second = versions(service, files(100, 777), files(100, 888))
+    ask(service.api, first, second).raise_for_status()
+    browser, route = browser_of(service, ADMIN_TOKEN), f"/audits/{second['id']}/compare"
+    changed = browser.get(route, params={"status": "changed"}).text
+    assert "was 777" in changed and ">888" in changed and "w01" not in changed
+    last = browser.get(route, params={"status": "same", "page": 2}).text
+    assert re.findall(r"<code>(w\d+)</code>", last) == [f"w{n}" for n in range(50, 60)] and ">159" in last
+    assert "60 same" in last and "1 changed" in last
+    assert "<code>w" not in browser.get(route, params={"page": 3}).text
