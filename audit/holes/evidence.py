@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -48,28 +47,26 @@ class Evidence:
 
     def __init__(
         self,
-        runs: Sequence[Run],
+        runs: Iterable[Run],
         figures: Mapping[Tensor, Figures],
         zero_bytes: Mapping[Tensor, int],
         learned: Learned,
         reader: Reader,
     ) -> None:
         self._learned = learned
-        pieces: dict[Tensor, list[Piece]] = defaultdict(list)
-        for piece in (piece for run in runs for piece in run.pieces):
-            pieces[piece.tensor].append(piece)
-        self._rows = {
-            tensor: Rows(
-                tensor,
-                zero_bytes.get(tensor, 0) if is_counted_in_bytes(tensor) else figures[tensor].zeros or 0,
-                own,
-                reader,
-            )
-            for tensor, own in pieces.items()
-        }
-        self._suspects = sum(map(self.touches_learned, runs))
+        self._rows: dict[Tensor, Rows] = {}
+        self._suspects = 0
+        in_tails: set[Tensor] = set()
+        for run in runs:
+            for piece in run.pieces:
+                if (tensor := piece.tensor) not in self._rows:
+                    zeros = zero_bytes.get(tensor) if is_counted_in_bytes(tensor) else figures[tensor].zeros
+                    self._rows[tensor] = Rows(tensor, zeros or 0, reader)
+                self._rows[tensor].add(piece)
+                if run.stop == run.file.size:
+                    in_tails.add(tensor)
+            self._suspects += self.touches_learned(run)
         self._weights = sum(map(learned.is_weight, figures))
-        in_tails = {p.tensor for run in runs if run.stop == run.file.size for p in run.pieces}
         blank = [f.zeros == t.count for t, f in figures.items() if t not in in_tails and self._is_nonzero(t)]
         self._gains_are_set = bool(blank) and not any(blank)
 

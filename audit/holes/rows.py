@@ -35,8 +35,8 @@ class Cut(NamedTuple):
 class Rows:
     """A tensor as it is stored. A unit is an element, or a byte of a packed or encoded type."""
 
-    def __init__(self, tensor: Tensor, zeros: int, pieces: Sequence[Piece], reader: Reader) -> None:
-        """`zeros` counts units, and `pieces` are the tensor's parts of every run."""
+    def __init__(self, tensor: Tensor, zeros: int, reader: Reader) -> None:
+        """`zeros` counts units."""
         self._tensor, self._reader = tensor, reader
         self.unit = 1 if is_counted_in_bytes(tensor) else max(DTYPES[tensor.dtype].bits // 8, 1)
         self.units = data_bytes(tensor) // self.unit
@@ -50,10 +50,15 @@ class Rows:
         self.grain = self._units_in(shape[max(first, 1) :]) if len(shape) > 1 else self.units
         """Pruning and padding end at multiples of this. Less than a row, if all the axes make one row."""
         self.count = self.units // self.width
-        blank = sum(len(self._whole_rows(piece)) for piece in pieces)
-        self.live = self.count - blank
+        self.live = self.count
         """The rows that are not wholly in runs."""
-        self._live_zeros = zeros - blank * self.width
+        self._live_zeros = zeros
+
+    def add(self, piece: Piece) -> None:
+        """Call with the tensor's part of every run, before any is judged."""
+        blank = len(self._whole_rows(piece))
+        self.live -= blank
+        self._live_zeros -= blank * self.width
 
     def _units_in(self, shape: Sequence[int]) -> int:
         return max(math.prod(shape) * self.units // max(self._tensor.count, 1), 1)

@@ -64,8 +64,14 @@ def find(model: Model, scanned: Scan, learned: Learned, problems: Iterable[Probl
             by_file[problem.file].append(problem)
     with Reader() as reader:
         evidence = Evidence(runs, scanned.figures, scanned.zeros.zero_bytes, learned, reader)
-        holes = {run for run in runs if _breaks_framing(run, by_file[run.file.path]) or evidence.is_hole(run)}
+        holes = {
+            (run.file, run.start)
+            for run in runs
+            if _breaks_framing(run, by_file[run.file.path]) or evidence.is_hole(run)
+        }
     failed = scanned.corrupt()
+    if not holes and not failed:
+        return []
 
     def is_confirmed(run: Run) -> bool:
         """Where a checksum fails, or another hole is known, it is enough that a run follows pages."""
@@ -76,7 +82,7 @@ def find(model: Model, scanned: Scan, learned: Learned, problems: Iterable[Probl
             bool(holes) and evidence.touches_learned(run)
         )
 
-    return [run for run in runs if run in holes or is_confirmed(run)]
+    return [run for run in runs if (run.file, run.start) in holes or is_confirmed(run)]
 
 
 def tensors_in(holes: Iterable[Run]) -> set[Tensor]:
