@@ -21,7 +21,7 @@ from parsers.reading import Reader, is_row_major
 from parsers.upload import Extent, File
 
 _Item = TypeVar("_Item", Tensor, Checksum)
-_CHUNK = 4 * 2**20
+_CHUNK = 2**21
 """Long, since a thread must wait for the interpreter's lock twice for each."""
 _JOB_BYTES = 32 * 2**20
 
