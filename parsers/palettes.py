@@ -33,7 +33,7 @@ class Shifted(Quantised):
             total: Array = values + shifts._scales(start, values.size)
             return total
 
-        return replace(scaled, encoding=replace(inner, decode=shifted, key=inner.key + shifts._key()))
+        return replace(scaled, encoding=replace(inner, decode=shifted, parameters=inner.key + shifts._key()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,8 +55,8 @@ class Encoding:
     name: str
     decode: Callable[[NDArray[Any], int], NDArray[Any]]
     """From a flat run of stored elements, and the row-major index of the first, to a flat run of values."""
-    key: bytes = b""
-    """The encoding's parameters (a table, scales). They are part of the tensor's fingerprint."""
+    parameters: bytes | Callable[[], bytes] = b""
+    """A table or scales, or a function that reads them where they grow with the weights."""
     positional: bool = False
     """Whether a value depends on its index, as with one scale per channel."""
     block: tuple[int, int] | None = None
@@ -65,6 +65,11 @@ class Encoding:
     """For the same rows, what the values are made of, which is faster to measure. Needs whole blocks."""
     channels: Callable[[], Channels] | None = None
     """Likewise, for a positional encoding with one scale for each index along an axis."""
+
+    @property
+    def key(self) -> bytes:
+        """The parameters, which are part of the tensor's fingerprint."""
+        return self.parameters if isinstance(self.parameters, bytes) else self.parameters()
 
 
 @dataclass(frozen=True, slots=True, eq=False)

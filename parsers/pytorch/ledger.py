@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from parsers.containers.pickle_records import Instance
 from parsers.dtypes import DTYPES
 from parsers.limits import MAX_TENSORS, require_within
@@ -15,10 +13,10 @@ from parsers.model import Encoding, Role, Tensor, Type, Value
 from parsers.phrases import listed, shape_text
 from parsers.problems import Names, Problem, RuleId, first_few
 from parsers.pytorch.packed import unpacked
-from parsers.pytorch.quantization import affine
+from parsers.pytorch.quantization import Part, affine, size_of
 from parsers.pytorch.records import MAX_LISTED, Packed, Sparse, Storage, View, children
 from parsers.pytorch.settings import joined
-from parsers.reading import Array, read_values
+from parsers.reading import is_readable, read_values
 from parsers.roles import role_from_name
 from parsers.upload import Extent, File
 
@@ -28,7 +26,7 @@ _SCHEME_PARTS = ("scales", "zero_points")
 _MOST_ALIASES = 256
 """A block that all layers share has one name in each."""
 _MOST_CHANNELS = 2**26
-"""Scales of all tensors together, which are held in memory."""
+"""Scales of all tensors together. Each tensor reads its own whole, even if others share them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,9 +100,9 @@ class Ledger:
     def _misfit(self, tensor: Tensor, message: str) -> None:
         self._misfits.append(tensor.problem(RuleId.SHAPE_MISMATCH, message))
 
-    def _per_channel(self, part: float | View, what: str, tensor: Tensor, axis: int) -> Array | None:
+    def _per_channel(self, part: float | View, what: str, tensor: Tensor, axis: int) -> Part | None:
         if not isinstance(part, View):
-            return np.array([part])
+            return part
         count, needed = math.prod(part.shape), tensor.shape[axis] if axis < len(tensor.shape) else None
         if count != needed:
             shape = shape_text(tensor.shape)
@@ -113,7 +111,7 @@ class Ledger:
         stored = self._place(part, "", "scale")
         self._channels += count if stored.data else 0
         require_within(self._channels, _MOST_CHANNELS, "quantization scales and zero points")
-        return read_values(stored, count)
+        return stored if is_readable(stored) else None
 
     def _encoding(self, view: View, tensor: Tensor) -> Encoding | None:
         if view.quantizer is None:
@@ -121,7 +119,7 @@ class Ledger:
         scale, zero, axis = view.quantizer
         scales = self._per_channel(scale, "scales", tensor, axis)
         zeros = None if scales is None else self._per_channel(zero, "zero points", tensor, axis)
-        if scales is None or zeros is None or scales.size != zeros.size:
+        if scales is None or zeros is None or size_of(scales) != size_of(zeros):
             return None
         return affine(scales, zeros, view.shape, axis)
 

@@ -2,12 +2,14 @@
 
 import pickle
 import tarfile
+import tracemalloc
 import zipfile
 
 import numpy as np
 import pytest
 
 from parsers import pytorch
+from parsers.paths import find_models
 from parsers.upload import File
 from tests.auditing import audit_folder, errors, findings
 from tests.parsers.pytorch import builders as b
@@ -138,6 +140,25 @@ def test_scales_must_match_the_channels(tmp_path):
     error = only_error(tmp_path, b.checkpoint(value, weights.records | {"data/q": bytes(6)}))
 
     assert (error["rule"], error["tensor"]) == ("weights.shape-mismatch", "w")
+
+
+def test_the_scales_of_a_model_are_not_all_held_at_once(tmp_path):
+    weights, channels, value = b.Weights(), 2**14, {}
+    for name in map(str, range(32)):
+        scheme = (b.name("torch.per_channel_affine"), weights(channels), weights(channels), 0)
+        stored = b.storage("q", channels, kind="QInt8")
+        value[name] = b.call("torch._utils._rebuild_qtensor", stored, 0, (channels,), (1,), scheme, False, {})
+    b.written(tmp_path, b.checkpoint(value, weights.records | {"data/q": bytes(channels)}))
+
+    tracemalloc.start()
+    for _, model in find_models([tmp_path]):
+        held = tracemalloc.get_traced_memory()[0]
+        keys = [tensor.encoding.key for tensor in model.tensors if tensor.encoding]
+    tracemalloc.stop()
+
+    # Stored fingerprints were made from these bytes.
+    assert keys == [np.arange(1.0, channels + 1).tobytes() * 2 + b"0"] * 32
+    assert held < sum(map(len, keys)) / 2
 
 
 def test_values_that_share_a_byte_need_room_for_all_whatever_the_strides(tmp_path):
