@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from audit.findings import MAX_PER_RULE
 from parsers.causes import EVIDENCE_BYTES, float_width, has_equal_halves, line_end_change
@@ -78,8 +78,7 @@ def _padding(problem: Problem, file: File) -> Diagnosis | None:
     return None
 
 
-@dataclass(frozen=True, slots=True)
-class Diagnosed:
+class Diagnosed(NamedTuple):
     problems: list[Problem]
     garbled: set[str]
     """Files in which nothing is where it should be. Each has one error, and is not measured."""

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import difflib
 import re
-import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
-from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from audit.rules.catalogue import RULES
 from audit.targets import Target, parse_targets
@@ -108,6 +106,8 @@ def _whole(value: Any) -> int:
 
 
 def _size(value: Any) -> int:
+    from decimal import Decimal
+
     if not isinstance(value, str):
         return _whole(value)
     if not (match := _SIZE.fullmatch(value.strip())):
@@ -199,8 +199,7 @@ _SEVERITIES: _Readers = dict.fromkeys(RULES, _one_of("error", "warning", "info",
 _WAIVER: _Readers = {"rule": _rule, "subject": _text, "reason": _text, "until": _day}
 
 
-@dataclass(frozen=True, slots=True)
-class _Document:
+class _Document(NamedTuple):
     source: str
     text: str
 
@@ -286,6 +285,8 @@ def _check_nesting(text: str, source: str) -> None:
 
 def parse_policy(data: bytes | str, source: str, *, known_targets: bool = True) -> Policy:
     """A client that sends the policy on leaves it to the server to say which targets are known."""
+    import tomllib
+
     if len(data) > MAX_POLICY_BYTES:
         raise PolicyError(source, f"longer than the limit of {MAX_POLICY_BYTES:,} bytes.")
     text = _decoded(data) if isinstance(data, bytes) else data

@@ -6,7 +6,6 @@ import importlib
 
 import click
 
-from audit.memory import collect_rarely
 from weighbridge import __version__
 from weighbridge._launcher import APP
 
@@ -58,8 +57,6 @@ class _Commands(click.Group):
                 f"weighbridge-slim has no `{args[0]}` command. Install the full package, weighbridge, in its "
                 "place: pip uninstall weighbridge-slim, then pip install git+REPOSITORY_URL"
             )
-        if args[0] in _LOCAL_COMMANDS:
-            collect_rarely()
         return super().resolve_command(ctx, args)
 
 

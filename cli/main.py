@@ -6,12 +6,15 @@ at its top, so that it can report a broken installation too.
 
 from __future__ import annotations
 
-import gc
+import atexit
 import os
 import sys
 from contextlib import suppress
 
 from cli.status import FAILED, INTERRUPTED, NO_VERDICT, ModelFailed
+
+_READ_MODELS = ("check", "diff", "eval")
+"""The commands that spend a noticeable share of their time starting and ending. None opens a database."""
 
 
 def _print_error(message: str) -> None:
@@ -30,7 +33,16 @@ def describe_unexpected(error: Exception) -> str:
     return "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)
 
 
+def _reads_models() -> bool:
+    return len(sys.argv) > 1 and sys.argv[1] in _READ_MODELS
+
+
 def _run_command() -> int:
+    from audit.memory import collect_rarely
+
+    if _reads_models():
+        collect_rarely()
+
     import click
 
     from cli.commands import weighbridge
@@ -76,11 +88,20 @@ def _drop_unwritten_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+def _skip_teardown(statuses: list[int]) -> None:
+    """Python would now free every object and unload every library: a fifth of a small check's time."""
+    for status in statuses:
+        _drop_unwritten_output()
+        os._exit(status)
+
+
 def main() -> None:
     # The scan's dot products are too short to gain from threads, and starting them takes time.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    status = _exit_status()
+    statuses: list[int] = []
+    if _reads_models():
+        # Registered first, it runs last: after threads have ended and temporary folders are removed.
+        atexit.register(_skip_teardown, statuses)
+    statuses.append(_exit_status())
     _drop_unwritten_output()
-    # Python would search all objects for cycles several times as it exits: a fifth of a small check.
-    gc.freeze()
-    raise SystemExit(status)
+    raise SystemExit(statuses[0])

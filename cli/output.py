@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -115,8 +115,7 @@ def write_files(outcome: Outcome, files: Mapping[Path, str]) -> None:
         path.write_text(outcome.document(format_name), "utf-8", "backslashreplace")
 
 
-@dataclass(frozen=True, slots=True)
-class Destinations:
+class Destinations(NamedTuple):
     format_name: str
     """The format of standard output."""
     files: dict[Path, str]

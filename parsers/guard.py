@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -12,12 +11,12 @@ from parsers.upload import File
 
 _Read = TypeVar("_Read")
 
-log = logging.getLogger(__name__)
-
 
 def internal_failure(path: str | None, error: Exception) -> Problem:
     """Keeps a bug in Weighbridge from passing a model, or from losing the other reports."""
-    log.debug("failed on %s", path, exc_info=error)
+    import logging
+
+    logging.getLogger(__name__).debug("failed on %s", path, exc_info=error)
     message = f"Weighbridge could not finish reading {path}: {type(error).__name__}: {error}"
     hint = "This is a bug in Weighbridge, perhaps triggered by a damaged file. Please report it."
     return Problem(RuleId.AUDIT_FAILED, message, hint, file=path)

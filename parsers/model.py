@@ -228,8 +228,7 @@ class Runtime:
     subgraph makes the values that it returns."""
 
 
-@dataclass(frozen=True, slots=True)
-class Inferred:
+class Inferred(NamedTuple):
     """Types that a format's own inference found, by graph and value name."""
 
     types: Mapping[Graph, Mapping[str, Type]]

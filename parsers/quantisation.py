@@ -248,8 +248,7 @@ class BiasScales(NamedTuple):
     weight: Quantised
 
 
-@dataclass(frozen=True, slots=True)
-class Quantisation:
+class Quantisation(NamedTuple):
     weights: tuple[Quantised, ...] = ()
     """One for each stored tensor: weights, biases and constants."""
     parameters: frozenset[Tensor] = frozenset()

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from parsers import pickled, pytorch
-from parsers.containers.pickle_records import Global
 from parsers.guard import guarded
 from parsers.impostors import impostor, lfs_pointer
 from parsers.model import Checksum, Model
 from parsers.problems import Problem, RuleId
 from parsers.upload import File, Upload
+
+if TYPE_CHECKING:
+    from parsers.containers.pickle_records import Global
 
 # As Trainer, Accelerate and DeepSpeed name them. A number is that of a process, or of a further optimizer.
 _TRAINING_STATE = re.compile(
@@ -24,8 +27,7 @@ _DAMAGE = (RuleId.CORRUPT, RuleId.SIZE_MISMATCH, RuleId.WEIGHTS_MISSING)
 _UNREAD = (RuleId.LIMIT, RuleId.AUDIT_FAILED, RuleId.UNRECOGNIZED)
 
 
-@dataclass(frozen=True, slots=True)
-class SideFile:
+class SideFile(NamedTuple):
     file: File
     problems: tuple[Problem, ...] = ()
     checksums: tuple[Checksum, ...] = ()

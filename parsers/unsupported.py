@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from parsers.containers.pickle_records import Global
 from parsers.formats import FORMATS
 from parsers.impostors import impostor
 from parsers.phrases import listed
 from parsers.problems import Problem, RuleId, as_one
 from parsers.upload import File
+
+if TYPE_CHECKING:
+    from parsers.containers.pickle_records import Global
 
 _Test = Callable[[File], bool]
 

@@ -6,9 +6,10 @@ import difflib
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from operator import eq
+from typing import NamedTuple
 
 from audit.flow import Flow
 from audit.phrases import size_text
@@ -25,8 +26,7 @@ _LEFTOVER_ELEMENTS = 16
 """Exporters leave small constant nodes behind, which cost nothing."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Scope:
+class _Scope(NamedTuple):
     """A graph, and where it sits in the graphs around it."""
 
     flow: Flow

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -29,11 +31,10 @@ _DATA_WIRES = {number: (DELIMITED, elements.ENTRY_WIRE.get(number)) for number i
 _HOLDER = re.compile(rb"\x22(?:\x08Constant|\x02If|\x04Loop|\x04Scan)|\xa0\x01[\x04\x05\x09-\x0c]")
 
 
-@dataclass(frozen=True, slots=True)
-class _Kind:
+class _Kind(NamedTuple):
     message: type[Message]
-    children: dict[int, str] = field(default_factory=dict)
-    data: dict[int, int] = field(default_factory=dict)
+    children: Mapping[int, str] = {}
+    data: Mapping[int, int] = {}
     """Fields that hold a tensor's data, each with the field of TensorProto that it stands for."""
     doc_string: int = 0
 

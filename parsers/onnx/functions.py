@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import graphlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto
@@ -19,8 +20,7 @@ from parsers.operators.dims import typed
 from parsers.problems import Problem, RuleId
 
 
-@dataclass(frozen=True, slots=True)
-class Function:
+class Function(NamedTuple):
     graph: Graph
     forms: Forms
     defaults: dict[str, AttributeProto]

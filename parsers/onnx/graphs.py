@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from sys import intern
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from parsers.onnx.values import dtypes_differ, text, type_of, type_text
 from parsers.operators.dims import shapes_differ
 from parsers.problems import Problem, RuleId, first_few
 
+_NO_PROTO = NodeProto()
 _UNUSED = Use()
 _DROPPED = Use(loaded=False)
 _MAX_PASSES = 8
@@ -30,7 +31,7 @@ class Source(NamedTuple):
     """What inference needs of a node beyond its graph form."""
 
     proto: NodeProto
-    """Of the first node of its form, unless it holds a tensor or a graph. Its names must not be used."""
+    """Nodes of one form share one, so its names mean nothing. It is empty for a Constant with a value."""
     form: Form
     excused: bool = False
     """It reads a tensor that already has an error, which explains any conflict of its own."""
@@ -40,8 +41,7 @@ _Reader = tuple[str, Role, str | None]
 """The node that best shows what a value is for, that role, and the result to which it passes the value on."""
 
 
-@dataclass(frozen=True, slots=True)
-class Scope:
+class Scope(NamedTuple):
     forms: Forms
     partial: bool
     ordered: bool = False
@@ -57,6 +57,13 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
         return tuple(map(intern, names[:]))
     except TypeError:
         return tuple(map(text, names))
+
+
+def _detached(proto: NodeProto) -> NodeProto:
+    """Any part of a message keeps the whole model in memory, and a copy does not."""
+    copy = NodeProto()
+    copy.CopyFrom(proto)
+    return copy
 
 
 def subgraphs(proto: NodeProto) -> Iterator[tuple[str, GraphProto]]:
@@ -225,10 +232,10 @@ class Builder:
             node.traits = form.traits if name else form.traits | Trait.SHARED_NAME
             node.domain = form.domain
             node.offset = offsets[index] if placed else None
+            holds = form.holder or form.op == "Constant"
             if form not in self._shared:
                 roles = tuple(_role(form, slot) for slot in range(len(inputs)))
-                self._shared[form] = Source(proto, form), roles
-            holds = form.holder or form.op == "Constant"
+                self._shared[form] = Source(_NO_PROTO if holds else _detached(proto), form), roles
             sources[node] = Source(proto, form) if holds else self._shared[form][0]
             nodes.append(node)
         constants = [
@@ -271,8 +278,10 @@ class Builder:
         # Unlike a stored tensor, these do not show which graph they are in.
         self._problems += self._store.problems[known:]
         del self._store.problems[known:]
-        inner = replace(scope, nested=True, conditional=scope.conditional or node.op == "If")
+        inner = scope._replace(nested=True, conditional=scope.conditional or node.op == "If")
         node.graphs = tuple(self.graph(graph, name, inner, readers) for name, graph in subgraphs(proto))
+        if not node.graphs:
+            self.sources[node] = self.sources[node]._replace(proto=_detached(proto))
 
     def _add_constant(self, node: Node, unique: str, readers: dict[str, _Reader], scope: Scope) -> None:
         """The runtime reads the first attribute and no other."""
@@ -290,6 +299,7 @@ class Builder:
             self._invalid(node, "has no value" if empty else "must have one output, as a Constant")
         if value:
             node.weights = (Value("value", value.type, value.tensor),)
+            self.sources[node] = self._shared[self.sources[node].form][0]
 
     def _settled(self, nodes: list[Node], stored: dict[str, Value], inputs: set[str]) -> tuple[Node, ...]:
         """With what depends on constants: which of several counts, whether a Dropout drops, and excuses."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from onnx import NodeProto
 
@@ -144,7 +143,7 @@ class Survey:
             if self._model[3]:
                 # The nodes of a function are met once for each kind of call.
                 self._uses = list({(use[1], id(use[0])): use for use in self._uses}.values())
-        return replace(inferred, problems=(*inferred.problems, *_missing_kernels(self._uses)))
+        return inferred._replace(problems=(*inferred.problems, *_missing_kernels(self._uses)))
 
     def needs(self) -> Iterator[Need] | None:
         """None if there are too many to keep."""

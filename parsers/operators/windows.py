@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from parsers.model import Dim, Shape, Type
 from parsers.operators.call import Call, Key, Unknown
@@ -103,8 +103,7 @@ class Window:
         return tuple(spread)
 
 
-@dataclass(frozen=True, slots=True)
-class Image:
+class Image(NamedTuple):
     """An operand taken apart by a layout such as `NC*`, `n*C` or `C*`.
 
     N is the batch, n a batch that may be absent, C the channels, and * the spatial axes.

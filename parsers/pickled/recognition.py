@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from parsers.containers.pickle_records import Global
 from parsers.problems import Problem
 from parsers.upload import File
+
+if TYPE_CHECKING:
+    from parsers.containers.pickle_records import Global
 
 FIRST_OPCODE = re.compile(rb"[()BCFGIJKLMNPSTUVX\]c}\x80\x82-\x84\x88-\x8f\x95-\x97]")
 """Those that need nothing on the stack."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from parsers.containers.json_values import Record, integer, items, record, text
 from parsers.problems import Problem, RuleId
@@ -16,8 +16,7 @@ from parsers.upload import File
 _EVERYDAY = ("pad_token", "bos_token", "eos_token", "unk_token")
 
 
-@dataclass(frozen=True, slots=True)
-class Tokenizer:
+class Tokenizer(NamedTuple):
     config: Record
     vocabulary: Vocabulary | None
     added: list[AddedToken]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from parsers.upload import File
@@ -15,8 +14,7 @@ class AddedToken(NamedTuple):
     file: File
 
 
-@dataclass(frozen=True, slots=True)
-class Vocabulary:
+class Vocabulary(NamedTuple):
     file: File
     size: int
     """One more than the highest id, without the added tokens."""

@@ -391,13 +391,12 @@ def test_later_releases_refuse_an_ort_file_with_int4_weights(tmp_path):
     assert not loads(tmp_path / "model.ort")
 
 
-def test_the_needs_of_a_small_file_stay_small(tmp_path):
+def test_needs_that_are_far_larger_than_their_file_are_not_kept(tmp_path):
     """Each node spells one deep type a hundred times."""
     nodes = (f"v{n} = com.microsoft.Unheard{n} ({', '.join('x' * 100)})" for n in range(150))
     source = model(f"({'seq(' * 30}float[1]{')' * 30} x) => (v0) {{ {' '.join(nodes)} }}")
     analysis = analysis_of(source, tmp_path)
-    assert len(json.dumps(analysis["needs"])) < 1_200_000
-    assert analysis["runs_on"][0]["oldest"] is None
+    assert (analysis["needs"], analysis["runs_on"]) == (None, None)
 
 
 def test_given_input_shapes_do_not_change_the_needs(tmp_path):
