@@ -16,7 +16,7 @@ from service.state import reading
 from service.streaming import detached_reading
 from store.database.tables import GraphKind
 from store.inventory.audits import get_audit
-from store.results import analyses, parts, reports
+from store.results import analyses, graphs, parts, reports
 from store.results.tensor_rows import StoredTensors
 
 blueprint = APIBlueprint("results", __name__, tag="Results")
@@ -95,5 +95,7 @@ def get_graph(audit_id: int, query: GraphQuery) -> Response:
     with reading() as session:
         audit = get_audit(session, audit_id)
         part = parts.graph_part(session, audit, query.view, query.part)
-        document = analyses.graph_json(session, reports.analysis_id_of(audit), query.view, part)
-    return Response(document, mimetype="application/json")
+        document = graphs.compressed_graph(session, reports.analysis_id_of(audit), query.view, part)
+    reply = Response(graphs.json_pieces(document), mimetype="application/json")
+    reply.content_length = sum(map(len, graphs.json_pieces(document)))
+    return reply

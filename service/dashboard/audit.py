@@ -15,12 +15,11 @@ from service.dashboard.bundles import selection_of
 from service.dashboard.bytemap import byte_maps
 from service.dashboard.costs import costs_of
 from service.dashboard.deployment import deployment_of
-from service.dashboard.graphs.scopes import all_scopes
+from service.dashboard.graphs.cache import graph_index
 from service.state import reading
 from store.blobs.files import files_of
 from store.inventory.audits import get_audit
 from store.results import first_seen
-from store.results.analyses import load_graph
 from store.results.related import find_related
 
 blueprint = Blueprint("audit", __name__)
@@ -40,7 +39,6 @@ def page(audit_id: int) -> str:
         relatives = find_related(session, audit, _RELATIVES)
         selection = selection_of(session, audit, tensor_fields=_TENSOR_FIELDS)
         report, number = selection.report, selection.number
-        graph = None if number is None else load_graph(session, audit.analysis_id, "stored", number)
         earlier = first_seen.earlier_audits(session, audit)
         since = first_seen.of_findings(session, audit, earlier, report["findings"])
         files = files_of(session, audit.id)
@@ -50,8 +48,9 @@ def page(audit_id: int) -> str:
         files = [file for file in files if uses[file.path].role != "kept"]
     in_findings = {finding["tensor"] for finding in report["findings"]}
     tensor_names = {tensor["name"] for tensor in report["tensors"] if tensor["name"] in in_findings}
-    several_graphs = graph is not None and any(scope.parent for scope in all_scopes(graph))
-    costs = None if number is None else costs_of(report, graph)
+    graph = None if number is None else graph_index(audit.analysis_id, "stored", number)
+    several_graphs = graph is not None and len(graph.scopes) > 1
+    costs = None if number is None else costs_of(report["tensors"], graph)
     return render_template(
         "audit/overview.html",
         audit=audit,

@@ -17,7 +17,7 @@ from audit.parts import is_bundle, split
 from audit.report import Finding, Report, TensorEntry
 from service import diffs
 from service.auth import requires
-from service.dashboard.graphs.scopes import all_nodes
+from service.dashboard.graphs.cache import graph_index
 from service.dashboard.listing import requested_id, requested_listing
 from service.state import reading
 from store.blobs import StorageUnavailable
@@ -146,5 +146,7 @@ def _choices(session: Session, audit: Audit, chosen: Audit | None) -> list[Audit
 def _node_names(audit: Audit, report: Report, findings: Sequence[Finding]) -> set[str]:
     """Those that a link to the graph can lead to. A graph is read only if a finding names a node in it."""
     entries = {entry for f in findings if f["node"] for entry in f.get("parts", [report["entry"] or ""])}
-    graphs = (diffs.stored_graph(audit, report, entry) for entry in entries)
-    return {node["name"] for graph in graphs if graph for _, _, node in all_nodes(graph)}
+    graphs = (graph_index(analysis_id_of(audit), "stored", list(split(report)).index(e)) for e in entries)
+    return {
+        f["node"] for graph in graphs if graph for f in findings if f["node"] and f["node"] in graph.names
+    }

@@ -1,11 +1,14 @@
 """Where a model's bytes and multiply-accumulates go."""
 
 from collections import Counter
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from audit.report import Description, GraphView
-from service.dashboard.graphs.scopes import all_nodes
+from audit.report import TensorEntry
+from service.dashboard.graphs.index import GraphIndex
+
+_TOP = 8
 
 
 class Layer(NamedTuple):
@@ -16,27 +19,45 @@ class Layer(NamedTuple):
     graph: str | None = None
 
 
+class Ranking(NamedTuple):
+    top: list[tuple[Layer, int]]
+    total: int
+    """Of all layers."""
+
+
 @dataclass(frozen=True, slots=True)
 class Costs:
-    bytes_by_layer: Counter[Layer]
+    bytes_by_layer: Ranking
     bytes_by_dtype: Counter[str]
-    macs_by_layer: Counter[Layer]
-    categories: dict[str, str]
+    macs_by_layer: Ranking
+    categories: dict[str, str | None]
     """Of each operator."""
-    nodes: set[str]
+    nodes: Container[str | None]
     """The names that a link to the graph can lead to."""
 
 
-def costs_of(report: Description, graph: GraphView | None) -> Costs:
-    nodes = [(scope.graph.get("path"), node) for scope, _, node in all_nodes(graph)] if graph else []
-    costs = Costs(Counter(), Counter(), Counter(), {}, {node["name"] for _, node in nodes})
-    for tensor in report["tensors"]:
-        owner = tensor["node"] if tensor["node"] in costs.nodes else None
+def costs_of(tensors: Iterable[TensorEntry], graph: GraphIndex | None) -> Costs:
+    nodes: Container[str | None] = graph.names if graph else ()
+    macs, categories = _node_costs(graph) if graph else (Ranking([], 0), {})
+    by_layer, by_dtype = Counter[Layer](), Counter[str]()
+    for tensor in tensors:
+        owner = tensor["node"] if tensor["node"] in nodes else None
         layer = Layer(owner, True, tensor.get("graph")) if owner else Layer(tensor["name"], False)
-        costs.bytes_by_layer[layer] += tensor["bytes"]
-        costs.bytes_by_dtype[tensor["dtype"]] += tensor["bytes"]
-    for path, node in nodes:
-        costs.categories[node["op"]] = node["category"]
-        if node["macs"] and not node["graphs"]:
-            costs.macs_by_layer[Layer(node["name"], True, path)] += node["macs"]
-    return costs
+        by_layer[layer] += tensor["bytes"]
+        by_dtype[tensor["dtype"]] += tensor["bytes"]
+    return Costs(Ranking(by_layer.most_common(_TOP), by_layer.total()), by_dtype, macs, categories, nodes)
+
+
+def _node_costs(graph: GraphIndex) -> tuple[Ranking, dict[str, str | None]]:
+    """The MACs, and each operator's category. Nodes of one name in one graph count as the first of them."""
+    categories, macs = {}, Counter[int]()
+    firsts: dict[tuple[int, str | None], int] = {}
+    for scope in graph.scopes:
+        for node in scope.nodes:
+            op, category = graph.kind_of(node)
+            categories[op] = category
+            if graph.macs[node]:
+                macs[firsts.setdefault((graph.names.of(node)[0], scope.graph_path), node)] += graph.macs[node]
+    top = dict(macs.most_common(_TOP))
+    layers = (Layer(link.name, True, link.scope.graph_path) for link in graph.links([*top]))
+    return Ranking(list(zip(layers, top.values(), strict=True)), macs.total()), categories

@@ -1,27 +1,31 @@
 """An audit's graph: the page, and the pieces that its script fetches."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
+import numpy as np
 from flask import Blueprint, redirect, render_template, request
 from werkzeug.wrappers import Response
 
-from audit.report import GraphView, WeightLink
+from audit.report import NodeEntry, WeightLink
 from service.auth import requires
 from service.dashboard.bundles import selection_of
 from service.dashboard.graphs import scopes
-from service.dashboard.graphs.diagram import Diagram, diagram_of, is_constant
+from service.dashboard.graphs.cache import graph_index
+from service.dashboard.graphs.diagram import Diagram, diagram_of
 from service.dashboard.graphs.drawing import LABEL_LETTERS, WIDTH, draw
 from service.dashboard.graphs.folding import MOST_UNFOLDED
+from service.dashboard.graphs.index import GraphIndex, Scope
 from service.dashboard.graphs.layout import Layout, lay_out, layout_key
-from service.dashboard.graphs.marks import Located, locate, marks_of
+from service.dashboard.graphs.marks import Located, locate, marks_of, nodes_named
 from service.dashboard.graphs.search import search
 from service.dashboard.wording import here
 from service.state import reading, writing
 from store.database.tables import GraphKind
 from store.errors import NotFound
 from store.inventory.audits import get_audit
-from store.results.analyses import load_graph
 from store.results.layouts import find_layout, graph_views, save_layout
 from store.results.parts import graph_part, parts_with_graph
 from store.results.reports import analysis_id_of
@@ -30,15 +34,18 @@ from store.results.tensor_search import tensors_named
 blueprint = Blueprint("graph", __name__)
 
 _MATCHES = 30
+_FINDINGS = 30
 _WEIGHTS = 20
 """Of one node, in its panel."""
+_LISTED = 50
+"""Inputs, outputs or readers, in a panel."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Subject:
     analysis_id: int
     part: int
-    view: GraphView
+    index: GraphIndex
     located: Sequence[Located]
 
 
@@ -53,13 +60,13 @@ def _subject(audit_id: int) -> _Subject:
         # As on the page, a bundle shows its first graph until a part is chosen.
         drawable = parts_with_graph(session, audit, _kind()) if selection.number is None else []
         part = drawable[0] if drawable else graph_part(session, audit, _kind(), selection.entry)
-        view = load_graph(session, analysis_id_of(audit), _kind(), part)
+    index = graph_index(analysis_id_of(audit), _kind(), part)
     findings = selection.report["findings"]
     if selection.number is None:
         findings = [finding for finding in findings if selection.parts[part]["entry"] in finding["parts"]]
-    if view is None:
+    if index is None:
         raise NotFound(f"Audit {audit_id} has no {_kind()} graph.")
-    return _Subject(analysis_id_of(audit), part, view, list(locate(view, findings)))
+    return _Subject(analysis_id_of(audit), part, index, list(locate(index, findings)))
 
 
 @blueprint.get("/audits/<int:audit_id>/graph")
@@ -78,24 +85,17 @@ def page(audit_id: int) -> str | Response:
     return render_template("graph/page.html", audit=audit, selection=selection, views=views, view=_kind())
 
 
-def _chosen(subject: _Subject) -> tuple[scopes.Scope, int | None]:
+def _chosen(subject: _Subject) -> tuple[Scope, int | None]:
     """By names with `graph` and `node`, as in a finding, or by position with `scope` and `at`."""
-    view, path, name = subject.view, request.args.get("graph"), request.args.get("node")
-    scope, at = scopes.scope_at(view, request.args.get("scope", "")), request.args.get("at", type=int)
-    within = [other for other in scopes.all_scopes(view) if not path or other.graph.get("path") == path]
-    if path and within:
-        scope = within[0]
+    index, path, name = subject.index, request.args.get("graph") or None, request.args.get("node")
+    scope, at = scopes.scope_at(index, request.args.get("scope", "")), request.args.get("at", type=int)
+    if path:
+        scope = next((other for other in index.scopes if other.graph_path == path), scope)
     if name:
-        with_findings = {id(item.node) for item in subject.located}
-        named = [
-            (id(node) not in with_findings, other, position)
-            for other in within
-            for position, node in enumerate(other.graph["nodes"])
-            if node["name"] == name
-        ]
-        _, scope, at = min(named, key=lambda found: found[0], default=(True, scope, None))
-    count = len(scope.graph["nodes"]) + len(scopes.ports_of(scope.graph))
-    return scope, at if at is not None and 0 <= at < count else None
+        with_findings = {node for each in subject.located for node in each.nodes}
+        node = min(nodes_named(index, name, path), key=lambda node: node not in with_findings, default=None)
+        return (scope, None) if node is None else (index.scope_of(node), index.positions[node])
+    return scope, at if at is not None and 0 <= at < len(scope.items) else None
 
 
 @blueprint.get("/audits/<int:audit_id>/graph/drawing")
@@ -104,9 +104,10 @@ def drawing(audit_id: int) -> str:
     subject = _subject(audit_id)
     scope, at = _chosen(subject)
     marks = marks_of(subject.located)
-    may_unfold = len(scope.graph["nodes"]) <= MOST_UNFOLDED
+    may_unfold = scope.node_count <= MOST_UNFOLDED
     whole = may_unfold and request.args.get("open") == "all"
-    diagram = diagram_of(scope.graph, marks, None if whole else request.args.get("open", "").split("."), at)
+    open_keys = None if whole else request.args.get("open", "").split(".")
+    diagram = diagram_of(subject.index, scope, marks, open_keys, at)
     layout = _cached_layout(subject.analysis_id, diagram)
     return render_template(
         "graph/drawing.html",
@@ -142,39 +143,60 @@ def panel(audit_id: int) -> str:
     """The node, input or output at `at`, else the graph as a whole."""
     subject = _subject(audit_id)
     scope, at = _chosen(subject)
-    nodes = scope.graph["nodes"]
     if at is None:
-        functions = [other for other in scopes.all_scopes(subject.view) if other.path[1:].isdigit()]
-        return render_template(
-            "graph/summary.html", scope=scope, located=subject.located, functions=functions
-        )
-    if at < len(nodes):
-        return _node_panel(audit_id, subject, scope, at)
-    role, port = scopes.ports_of(scope.graph)[at - len(nodes)]
+        return _summary_panel(subject, scope)
+    if at < scope.node_count:
+        return _node_panel(audit_id, subject, scope, scope.items[at])
+    return _port_panel(subject.index, scope, scope.items[at])
+
+
+def _summary_panel(subject: _Subject, scope: Scope) -> str:
+    index = subject.index
+    located = ((each.finding, node) for each in subject.located for node in each.nodes)
+    categories: Counter[str | None] = Counter()
+    for kind, count in enumerate(np.bincount(np.asarray(index.kind_numbers)[scope.nodes]).tolist()):
+        categories[index.kinds[kind].category] += count
+    return render_template(
+        "graph/summary.html",
+        scope=scope,
+        located=[(finding, *index.links([node])) for finding, node in islice(located, _FINDINGS)],
+        located_count=sum(len(each.nodes) for each in subject.located),
+        ports=[
+            (title, list(index.records.of(items[:_LISTED])), len(items))
+            for title, items in (("Inputs", scope.inputs), ("Outputs", scope.outputs))
+        ],
+        functions=index.functions,
+        categories=sorted((+categories).items()),
+    )
+
+
+def _port_panel(index: GraphIndex, scope: Scope, item: int) -> str:
+    port, role = index.records[item], index.kind_of(item).op
+    maker = scopes.maker_of(index, scope, port["name"]) if role == "output" else None
+    readers = scopes.readers_of(index, scope, [port["name"]])
     return render_template(
         "graph/port.html",
         scope=scope,
         role=role,
         port=port,
-        makers=scopes.makers_of(scope, {port["name"]}) if role == "output" else {},
-        readers=list(scopes.readers_of(scope, {port["name"]})),
+        makers=index.links([] if maker is None else [maker]),
+        readers=index.links(readers[:_LISTED]),
+        reader_count=len(readers),
     )
 
 
-def _constant_weights(scope: scopes.Scope, position: int) -> Sequence[WeightLink]:
-    nodes = scope.graph["nodes"]
-    return nodes[position]["weights"] if position < len(nodes) and is_constant(nodes[position]) else ()
-
-
-def _node_panel(audit_id: int, subject: _Subject, scope: scopes.Scope, at: int) -> str:
-    node = scope.graph["nodes"][at]
-    makers = scopes.makers_of(scope, {edge["name"] for edge in node["inputs"]}, at)
+def _node_panel(audit_id: int, subject: _Subject, scope: Scope, item: int) -> str:
+    index = subject.index
+    node: NodeEntry = index.records[item]
+    makers = [(edge, scopes.maker_of(index, scope, edge["name"], item)) for edge in node["inputs"]]
+    linked = {edge["name"]: maker for edge, maker in makers[:_LISTED] if maker is not None}
+    constants = [(edge, maker) for edge, maker in makers if maker is not None and index.is_constant(maker)]
     weights = node["weights"] + [
         WeightLink(argument=edge["argument"], tensor=weight["tensor"])
-        for edge in node["inputs"]
-        if edge["name"] in makers
-        for weight in _constant_weights(*makers[edge["name"]])
+        for (edge, _), constant in zip(constants, index.records.of(n for _, n in constants), strict=True)
+        for weight in constant["weights"]
     ]
+    readers = scopes.readers_of(index, scope, (edge["name"] for edge in node["outputs"]))
     with reading() as session:
         tensors = tensors_named(
             session, subject.analysis_id, subject.part, [weight["tensor"] for weight in weights[:_WEIGHTS]]
@@ -184,19 +206,22 @@ def _node_panel(audit_id: int, subject: _Subject, scope: scopes.Scope, at: int) 
         audit_id=audit_id,
         scope=scope,
         node=node,
+        listed=_LISTED,
         weights=weights[:_WEIGHTS],
         more_weights=len(weights[_WEIGHTS:]),
         tensors=tensors,
-        findings=[item.finding for item in subject.located if item.node is node],
-        makers=makers,
-        readers=list(scopes.readers_of(scope, {edge["name"] for edge in node["outputs"]})),
-        inner=[*scope.inner(at), *scopes.called_by(subject.view, node)],
-        doc=subject.view["docs"].get(node["op"]),
+        findings=[each.finding for each in subject.located if item in each.nodes],
+        makers=dict(zip(linked, index.links([*linked.values()]), strict=True)),
+        readers=index.links(readers[:_LISTED]),
+        reader_count=len(readers),
+        subgraphs=index.inner.get(item, []),
+        called=scopes.called_by(index, node),
+        doc=index.docs.get(node["op"]),
     )
 
 
 @blueprint.get("/audits/<int:audit_id>/graph/matches")
 @requires("read")
 def matches(audit_id: int) -> str:
-    found = search(_subject(audit_id).view, request.args.get("q", "").strip())
-    return render_template("graph/matches.html", matches=found[:_MATCHES], more=len(found[_MATCHES:]))
+    found, count = search(_subject(audit_id).index, request.args.get("q", "").strip(), _MATCHES)
+    return render_template("graph/matches.html", matches=found, more=count - len(found))

@@ -1,19 +1,23 @@
 """The boxes and arrows of one graph, before they have places."""
 
-import heapq
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
 
 from audit.phrases import amount_text
-from audit.report import GraphEntry, NodeEntry, Port
+from audit.report import Dims, NodeEntry, Port
 from parsers.phrases import count_of
-from service.dashboard.graphs.folding import Group, fold, groups_around, members_of, unfold
+from service.dashboard.graphs.cache import cached_flow
+from service.dashboard.graphs.flow import NO_VALUE, Flow
+from service.dashboard.graphs.folding import Group, groups_around, members_of, unfold
+from service.dashboard.graphs.index import GraphIndex, Scope
 from service.dashboard.graphs.marks import Marks
-from service.dashboard.graphs.scopes import nested_nodes, ports_of
 from service.dashboard.wording import dims
 
-_MARKS = ("error", "warning")
+_MARKS = (None, "warning", "error")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +38,8 @@ class Box:
 class Arrow:
     source: int
     target: int
-    values: tuple[Port, ...]
-    """Empty where the source only has to run first."""
+    shapes: tuple[Dims | None, ...]
+    """One for each value that it carries. Empty where the source only has to run first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,130 +56,103 @@ class Diagram:
 
 
 def diagram_of(
-    graph: GraphEntry, marks: Marks, open_keys: Collection[str] | None, reveal: int | None = None
+    index: GraphIndex,
+    scope: Scope,
+    marks: Marks,
+    open_keys: Collection[str] | None,
+    reveal: int | None = None,
 ) -> Diagram:
     """With `open_keys` None, nothing is folded.
 
-    Constants are left out, as they only hold a value for their readers. The node at `reveal` always shows.
+    A constant shows only if it has a mark. The node at `reveal` always shows.
     """
-    nodes = graph["nodes"]
-    ports, arrows = _flow(graph)
-    read = {arrow.source for arrow in arrows if arrow.target < len(nodes)}
-    fed = {arrow.target for arrow in arrows} | {a.source for a in arrows if a.target >= len(nodes)}
-    inputs = {port["name"] for port in graph["inputs"]}
-    constants = {n for n in read - fed if n < len(nodes) and is_constant(nodes[n], inputs)}
-    constants = {n for n in constants if id(nodes[n]) not in marks}
-    names = {n: node["name"] for n, node in enumerate(nodes) if n not in constants}
-    top = list(names) if open_keys is None else fold(names)
+    flow = cached_flow(index, scope, frozenset(filter(index.is_constant, marks)))
+    top = np.flatnonzero(~flow.is_hidden).tolist() if open_keys is None else flow.top
     around = [] if reveal is None else [group.key for group in groups_around(top, reveal)]
-    shown, opened = unfold(top, {*(open_keys or ()), *around})
-    parts = [*shown, *constants & {reveal}, *range(len(nodes), len(nodes) + len(ports))]
+    parts, opened = unfold(top, {*(open_keys or ()), *around})
+    if reveal is not None and reveal < scope.node_count and flow.is_hidden[reveal]:
+        parts.append(reveal)
+    parts += range(scope.node_count, len(flow.ranks))
 
-    rank = _ranks(len(nodes) + len(ports), arrows)
-    parts.sort(key=lambda part: sorted(rank[n] for n in members_of(part))[len(members_of(part)) // 2])
-    box_of = {member: index for index, part in enumerate(parts) for member in members_of(part)}
-    joined: dict[tuple[int, int], dict[str, Port]] = {}
-    for arrow in arrows:
-        if arrow.source in box_of and (source := box_of[arrow.source]) != (target := box_of[arrow.target]):
-            joined.setdefault((source, target), {}).update((value["name"], value) for value in arrow.values)
+    def median_rank(part: Group | int) -> int:
+        ranks = np.sort(flow.ranks[members_of(part)])
+        return int(ranks[len(ranks) // 2])
 
-    def box(part: Group | int) -> Box:
+    boxes = sorted(
+        zip(parts, _boxes(index, scope, flow, marks, parts), strict=True),
+        key=lambda pair: median_rank(pair[0]),
+    )
+    return Diagram([box for _, box in boxes], _arrows(index, flow, [part for part, _ in boxes]), opened)
+
+
+def _arrows(index: GraphIndex, flow: Flow, parts: Sequence[Group | int]) -> list[Arrow]:
+    box_of = np.full(len(flow.ranks), -1)
+    for number, part in enumerate(parts):
+        box_of[members_of(part)] = number
+    sources, targets = box_of[flow.arrows[:, 0]], box_of[flow.arrows[:, 1]]
+    between = (sources >= 0) & (sources != targets)
+    joined: dict[tuple[int, int], dict[int, Dims | None]] = {}
+    columns = (sources, targets, flow.arrows[:, 2])
+    for source, target, place in zip(*(column[between].tolist() for column in columns), strict=True):
+        shapes = joined.setdefault((source, target), {})
+        if place != NO_VALUE:
+            shapes[index.reads.keys[place]] = index.shapes[index.shape_numbers[place]]
+    return [Arrow(*ends, tuple(shapes.values())) for ends, shapes in joined.items()]
+
+
+def _boxes(
+    index: GraphIndex, scope: Scope, flow: Flow, marks: Marks, parts: Sequence[Group | int]
+) -> Iterator[Box]:
+    """The values from outside are the last of the parts."""
+    items = np.asarray(scope.items)
+    # A node shows the marks inside its subgraphs too.
+    levels = np.zeros(len(items), np.int8)
+    for node, severity in marks.items():
+        while (inner := index.scope_of(node)) is not scope and inner.owner is not None:
+            node = inner.owner
+        if inner is scope:
+            levels[index.positions[node]] = max(levels[index.positions[node]], _MARKS.index(severity))
+
+    own = parts[: len(parts) - len(flow.outside)]
+    records = index.records.of(scope.items[part] for part in own if isinstance(part, int))
+    for part in own:
         if isinstance(part, Group):
-            return _group_box(part, nodes, marks)
-        return _node_box(part, nodes[part], marks) if part < len(nodes) else ports[part - len(nodes)]
-
-    between = [Arrow(*ends, tuple(values.values())) for ends, values in joined.items()]
-    return Diagram([box(part) for part in parts], between, opened)
-
-
-def is_constant(node: NodeEntry, inputs: Collection[str] = ()) -> bool:
-    is_fed = node["inputs"] or any(output["name"] in inputs for output in node["outputs"])
-    return node["category"] == "data" and not is_fed and not node["graphs"]
-
-
-def _flow(graph: GraphEntry) -> tuple[list[Box], list[Arrow]]:
-    """Arrows between the positions of nodes. Ports are numbered on from the last node."""
-    nodes = graph["nodes"]
-    makers = {output["name"]: n for n, node in reversed(list(enumerate(nodes))) for output in node["outputs"]}
-    named = {node["name"]: n for n, node in enumerate(nodes)}
-    ports: list[Box] = []
-
-    def add_port(port: Port, role: str, key: str = "") -> int:
-        ports.append(Box("port", key, port["name"], ", ".join(filter(None, (role, port["dtype"])))))
-        return len(nodes) + len(ports) - 1
-
-    outputs = []
-    for position, (role, port) in enumerate(ports_of(graph), len(nodes)):
-        add_port(port, role, str(position))
-        if role == "input":
-            makers[port["name"]] = position
+            yield _group_box(index, part, items[part.members], _MARKS[levels[part.members].max()])
+        elif part < scope.node_count:
+            subgraphs = len(index.inner.get(scope.items[part], ()))
+            yield _node_box(part, next(records), subgraphs, _MARKS[levels[part]])
         else:
-            outputs.append((position, port))
-    arrows = []
-    for position, node in enumerate(nodes):
-        for edge in node["inputs"]:
-            if edge["name"] not in makers:
-                makers[edge["name"]] = add_port(edge, "from outside")
-            arrows.append(Arrow(makers[edge["name"]], position, (edge,)))
-        if node["graphs"]:
-            inside = list(nested_nodes(node))[1:]
-            own = {output["name"] for inner in inside for output in inner["outputs"]}
-            own |= {p["name"] for inner in (node, *inside) for g in inner["graphs"] for p in g["inputs"]}
-            borrowed = (edge for inner in inside for edge in inner["inputs"] if edge["name"] not in own)
-            arrows += [Arrow(makers[e["name"]], position, (e,)) for e in borrowed if e["name"] in makers]
-        arrows += [Arrow(named[name], position, ()) for name in node["after"] if name in named]
-        # Where a name is written twice, later nodes read the later value.
-        makers |= {output["name"]: position for output in node["outputs"]}
-    for target, port in outputs:
-        if port["name"] in makers:
-            arrows.append(Arrow(makers[port["name"]], target, (port,)))
-    return ports, arrows
+            yield _port_box(str(part), next(records), index.kind_of(scope.items[part]).op)
+    for reader, inputs in groupby(flow.outside, lambda pair: pair[0]):
+        edges = index.records[reader]["inputs"]
+        yield from (_port_box("", edges[n], "from outside") for _, n in inputs)
 
 
-def _ranks(count: int, arrows: Sequence[Arrow]) -> dict[int, int]:
-    """A topological order close to the stored one. A cycle is entered at its first node."""
-    waiting = Counter(arrow.target for arrow in arrows)
-    onward = defaultdict(list)
-    for arrow in arrows:
-        onward[arrow.source].append(arrow.target)
-    ready = [n for n in range(count) if not waiting[n]]
-    rank: dict[int, int] = {}
-    unranked = (n for n in range(count) if n not in rank)
-    while len(rank) < count:
-        current = heapq.heappop(ready) if ready else next(unranked)
-        rank[current] = len(rank)
-        for target in onward[current]:
-            waiting[target] -= 1
-            if not waiting[target] and target not in rank:
-                heapq.heappush(ready, target)
-    return rank
+def _port_box(key: str, port: Port, role: str) -> Box:
+    return Box("port", key, port["name"], ", ".join(filter(None, (role, port["dtype"]))))
 
 
-def _mark(nodes: Sequence[NodeEntry], marks: Marks) -> str | None:
-    found = {marks.get(id(inner)) for node in nodes for inner in nested_nodes(node)} if marks else set()
-    return next((mark for mark in _MARKS if mark in found), None)
-
-
-def _node_box(position: int, node: NodeEntry, marks: Marks) -> Box:
-    if node["graphs"]:
-        detail = count_of(len(node["graphs"]), "subgraph")
+def _node_box(position: int, node: NodeEntry, subgraphs: int, mark: str | None) -> Box:
+    if subgraphs:
+        detail = count_of(subgraphs, "subgraph")
     else:
         detail = f"{amount_text(node['parameters'])} parameters" if node["parameters"] > 8 else ""
     title = " + ".join([node["op"], *node["fused"]])
-    return Box("node", str(position), title, node["name"], detail, node["category"], _mark([node], marks))
+    return Box("node", str(position), title, node["name"], detail, node["category"], mark)
 
 
-def _group_box(group: Group, nodes: Sequence[NodeEntry], marks: Marks) -> Box:
-    members = [nodes[position] for position in group.members]
-    parameters = sum(node["parameters"] for node in members)
+def _group_box(index: GraphIndex, group: Group, nodes: NDArray[np.intc], mark: str | None) -> Box:
+    each = np.asarray(index.parameters)[nodes]
+    # The sum may not fit in 64 bits.
+    parameters = sum(each.tolist())
     detail = f"{amount_text(parameters)} parameters" if parameters else ""
-    heaviest = max(members, key=lambda node: node["parameters"])["category"] if parameters else "other"
-    size = count_of(len(members), "node")
-    return Box("group", group.key, group.title, size, detail, heaviest, _mark(members, marks))
+    heaviest = index.kind_of(nodes[each.argmax()]).category if parameters else None
+    return Box(
+        "group", group.key, group.title, count_of(len(nodes), "node"), detail, heaviest or "other", mark
+    )
 
 
 def label_of(arrow: Arrow) -> str:
     """Each different shape that the arrow carries. One with no known size would only take room."""
-    shapes = (value["shape"] for value in arrow.values)
-    known = (shape for shape in shapes if shape and any(size is not None for size in shape))
+    known = (shape for shape in arrow.shapes if shape and any(size is not None for size in shape))
     return ", ".join(dict.fromkeys(map(dims, known)))

@@ -55,7 +55,7 @@ class _Labels:
     def __init__(self, diagram: Diagram) -> None:
         self._leaving: dict[int, set[str]] = defaultdict(set)
         for arrow in diagram.arrows:
-            if arrow.values and arrow.source < arrow.target:
+            if arrow.shapes and arrow.source < arrow.target:
                 self._leaving[arrow.source].add(label_of(arrow))
         self._labelled: set[int] = set()
         self._taken: dict[float, list[tuple[float, float]]] = defaultdict(list)
@@ -120,7 +120,7 @@ def draw(diagram: Diagram, layout: Layout) -> Drawing:
         path += _bend(x, y, end_x + aside + offsets[link], tops[row] - 7) + "v6"
         stops.append((end_x + aside + offsets[link], tops[row]))
         label, at = ("", start) if is_turned else labels.place(arrow, start, stops)
-        curves.append(Curve(path, arrow.source, arrow.target, not arrow.values, is_turned, label, at))
+        curves.append(Curve(path, arrow.source, arrow.target, not arrow.shapes, is_turned, label, at))
 
     boxes = [
         PlacedBox(box, x + _MARGIN, tops[row], height)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 FOLD_ABOVE = 300
@@ -29,39 +31,53 @@ class Group:
         return f"{self.members[0]}x{len(self.members)}"
 
 
-def fold(names: Mapping[int, str]) -> Sequence[Group | int]:
-    """The top level of the nodes with these positions and names."""
-    if len(names) <= FOLD_ABOVE:
-        return list(names)
-    separator = max("/.", key=lambda sign: sum(sign in name for name in names.values()))
-    step = re.compile(f"[{separator}]*[^{separator}]+")
-    steps = {position: step.findall(name)[:_DEEPEST] for position, name in names.items()}
-
-    def parts_of(members: Sequence[int], depth: int) -> Sequence[Group | int]:
-        by_step: dict[str | int, list[int]] = {}
-        for position in members:
-            has_prefix = len(steps[position]) > depth + 1
-            by_step.setdefault(steps[position][depth] if has_prefix else position, []).append(position)
-        parts: list[Group | int] = []
-        for inner in by_step.values():
-            if len(inner) == 1:
-                parts.append(inner[0])
-                continue
-            within = parts_of(inner, depth + 1)
-            # A group that holds nearly everything would only cost a click.
-            if len(within) == 1 or len(inner) > 0.6 * len(names) or len(inner) == len(members):
-                parts += within
-            else:
-                parts.append(Group("".join(steps[inner[0]][: depth + 1]), inner, within))
-        return _in_runs(parts, names)
-
-    return parts_of(list(names), 0)
+def fold(names: Sequence[str], positions: Sequence[int]) -> Sequence[Group | int]:
+    """The top level of the nodes at these positions. `names` has a name for every position."""
+    if len(positions) <= FOLD_ABOVE:
+        return list(positions)
+    separator = max("/.", key=lambda sign: sum(sign in names[position] for position in positions))
+    # A step of a name, unless it is the last.
+    step = re.compile(f"[{separator}]*+[^{separator}]++(?=[{separator}]++[^{separator}])")
+    return _parts(names, step, len(positions), positions)
 
 
-def _in_runs(parts: Sequence[Group | int], names: Mapping[int, str]) -> Sequence[Group | int]:
+def _parts(
+    names: Sequence[str],
+    step: re.Pattern[str],
+    total: int,
+    members: Sequence[int],
+    prefix: str = "",
+    depth: int = 1,
+) -> Sequence[Group | int]:
+    """The names of all `members` start with `prefix`."""
+    by_step: dict[str, array[int]] = defaultdict(lambda: array("i"))
+    firsts: list[str | int] = []
+    for position in members:
+        found = step.match(names[position], len(prefix)) if depth < _DEEPEST else None
+        if not found or found[0] not in by_step:
+            firsts.append(found[0] if found else position)
+        if found:
+            by_step[found[0]].append(position)
+    parts: list[Group | int] = []
+    for first in firsts:
+        inner = [first] if isinstance(first, int) else by_step.pop(first)
+        if len(inner) == 1:
+            parts.append(inner[0])
+            continue
+        title = f"{prefix}{first}"
+        within = _parts(names, step, total, inner, title, depth + 1)
+        # A group that holds nearly everything would only cost a click.
+        if len(inner) > 0.6 * total or len(inner) == len(members):
+            parts += within
+        else:
+            parts.append(Group(title, inner, within))
+    return _in_runs(parts, names)
+
+
+def _in_runs(parts: Sequence[Group | int], names: Sequence[str]) -> Sequence[Group | int]:
     def run_of(run: Sequence[Group | int]) -> Group | int:
         first, last = (names[p] if isinstance(p, int) else p.title for p in (run[0], run[-1]))
-        members = [position for part in run for position in members_of(part)]
+        members = array("i", (position for part in run for position in members_of(part)))
         title = f"{first.split(' to ')[0]} to {last.split(' to ')[-1]}"
         return Group(title, members, run) if len(run) > 1 else run[0]
 

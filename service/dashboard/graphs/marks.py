@@ -1,50 +1,58 @@
-"""Which nodes of a graph view its findings are about."""
+"""Which nodes of a graph its findings are about."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
-from audit.report import Finding, GraphView, NodeEntry
-from service.dashboard.graphs.scopes import Scope, all_nodes
+from audit.report import Finding
+from service.dashboard.graphs.columns import key_of
+from service.dashboard.graphs.index import GraphIndex
 
 Marks = Mapping[int, str]
-"""Severities by the `id` of a node, since names repeat across graphs."""
+"""Severities by the item of a node, since names repeat across graphs."""
 
 
 @dataclass(frozen=True, slots=True)
 class Located:
     finding: Finding
-    scope: Scope
-    position: int
-    node: NodeEntry
+    nodes: Sequence[int]
 
 
-def _touches(node: NodeEntry, tensor: str | None) -> bool:
-    values = (edge["name"] for edge in (*node["inputs"], *node["outputs"]))
-    return tensor in (*values, *(weight["tensor"] for weight in node["weights"]))
+def nodes_named(index: GraphIndex, name: str, graph_path: str | None) -> list[int]:
+    """Outer ones first. With no path, those of all graphs."""
+    named = index.names.holders(key_of(name))
+    return sorted((n for n in named if graph_path in (None, index.scope_of(n).graph_path)), key=index.order)
 
 
-def locate(view: GraphView, findings: Sequence[Finding]) -> Iterator[Located]:
+def locate(index: GraphIndex, findings: Iterable[Finding]) -> Iterator[Located]:
     """Each finding with its node, in the order of the findings. Some have none in this view.
 
     Where the name still fits several nodes (a graph repeats it, or an earlier release stored the finding
     without its graph), the finding's tensor decides. Failing that, it goes with each of them.
     """
-    named: dict[str | None, list[tuple[Scope, int, NodeEntry]]] = {f["node"]: [] for f in findings}
-    for scope, position, node in all_nodes(view):
-        if node["name"] in named:
-            named[node["name"]].append((scope, position, node))
+
+    @cache
+    def named(name: str, graph_path: str | None) -> tuple[list[int], set[int]]:
+        nodes = nodes_named(index, name, graph_path)
+        return nodes, set(nodes)
+
     for finding in findings:
-        graph = finding.get("graph")
-        places = [place for place in named[finding["node"]] if graph in (None, place[0].graph.get("path"))]
-        if len(places) > 1:
-            places = [place for place in places if _touches(place[2], finding["tensor"])] or places
-        yield from (Located(finding, *place) for place in places)
+        if finding["node"] is None:
+            continue
+        nodes, members = named(finding["node"], finding.get("graph"))
+        if len(nodes) > 1 and finding["tensor"] is not None:
+            key, columns = key_of(finding["tensor"]), (index.reads, index.writes, index.weights)
+            touching = members.intersection(item for column in columns for item in column.holders(key))
+            nodes = sorted(touching, key=index.order) or nodes
+        if nodes:
+            yield Located(finding, nodes)
 
 
 def marks_of(located: Iterable[Located]) -> Marks:
     """Findings come most severe first."""
     marks: dict[int, str] = {}
-    for item in located:
-        if not item.finding["waived"] and item.finding["severity"] != "info":
-            marks.setdefault(id(item.node), item.finding["severity"])
+    for each in located:
+        if not each.finding["waived"] and each.finding["severity"] != "info":
+            for node in each.nodes:
+                marks.setdefault(node, each.finding["severity"])
     return marks

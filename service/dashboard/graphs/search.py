@@ -1,48 +1,34 @@
 """Finds nodes, inputs and outputs in all the graphs of a model."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import heapq
+from array import array
 
-from audit.report import GraphView
-from service.dashboard.graphs.scopes import Scope, all_scopes, ports_of
-
-
-@dataclass(frozen=True, slots=True)
-class Match:
-    scope: Scope
-    position: int
-    name: str
-    kind: str
-    """The operator, or `input` or `output`."""
+from service.dashboard.graphs.index import BREAK, GraphIndex, Link
 
 
-def _candidates(scope: Scope) -> Iterator[tuple[str, str, Sequence[str]]]:
-    """By position: the name, the kind, and the other words to be found by."""
-    for node in scope.graph["nodes"]:
-        tensors = [*(edge["name"] for edge in node["outputs"]), *(w["tensor"] for w in node["weights"])]
-        yield node["name"], node["op"], [node["op"], *tensors]
-    for role, port in ports_of(scope.graph):
-        yield port["name"], role, ()
+def search(index: GraphIndex, text: str, most: int) -> tuple[list[Link], int]:
+    """The closest matches, and how many there are in all.
 
-
-def _closeness(text: str, name: str) -> int | None:
-    """0 for the same name, then the same but for case, then a start, then any part."""
-    wanted, folded = text.casefold(), name.casefold()
-    if wanted not in folded:
-        return None
-    return (name == text, folded == wanted, folded.startswith(wanted), True).index(True)
-
-
-def search(view: GraphView, text: str) -> list[Match]:
-    """The closest first. An own name comes before an operator or a tensor that is as close."""
-    found = []
-    for scope in all_scopes(view):
-        for position, (name, kind, others) in enumerate(_candidates(scope)):
-            ranks = [
-                (closeness, index > 0)
-                for index, word in enumerate((name, *others))
-                if (closeness := _closeness(text, word)) is not None
-            ]
-            if ranks:
-                found.append((min(ranks), Match(scope, position, name, kind)))
-    return [match for _, match in sorted(found, key=lambda pair: pair[0])]
+    The same word comes first, then the same but for case, then a start, then any part. An own name comes
+    before an operator or a tensor that is as close.
+    """
+    if BREAK in text:
+        return [], 0
+    wanted = text.casefold()
+    exact, start = BREAK + text + BREAK, BREAK + wanted
+    whole = start + BREAK
+    by_closeness = [array("i") for _ in range(8)]
+    for item, words in enumerate(index.words):
+        if wanted in (folded := words.casefold()) and index.positions[item] >= 0:
+            words, folded = BREAK + words + BREAK, BREAK + folded + BREAK
+            tests = (
+                *(words.startswith(exact), exact in words),
+                *(folded.startswith(whole), whole in folded),
+                *(folded.startswith(start), start in folded),
+                *(folded.find(wanted) < folded.find(BREAK, 1), True),
+            )
+            by_closeness[tests.index(True)].append(item)
+    closest: list[int] = []
+    for items in by_closeness:
+        closest += heapq.nsmallest(most - len(closest), items, key=index.order)
+    return index.links(closest), sum(map(len, by_closeness))
