@@ -32,6 +32,8 @@ class _Comparison:
     def __init__(self, tensors: StoredTensors) -> None:
         self._tensors = tensors
         self._settings: dict[Hashable, tuple[dict[str, Attribute], Hashable]] = {}
+        self._labelled: dict[Vertex, dict[str, Attribute]] = {}
+        """The settings of each node."""
         self._origins: dict[Vertex, Input | None] = {}
 
     def _settings_of(self, node: Node) -> tuple[dict[str, Attribute], Hashable]:
@@ -42,14 +44,20 @@ class _Comparison:
             known = self._settings[key] = settings, settings_key(settings)
         return known
 
-    def _stored(self, vertex: Vertex) -> Iterator[tuple[str, Hashable]]:
-        return ((slot, self._tensors.token(t)) for slot, t in vertex.inputs.items() if isinstance(t, Tensor))
+    def _stored(self, vertex: Vertex) -> list[tuple[str, Hashable]]:
+        if len(vertex.inputs) == len(vertex.sources):
+            return []
+        return [(slot, self._tensors.token(t)) for slot, t in vertex.inputs.items() if isinstance(t, Tensor)]
 
     def label(self, vertex: Vertex) -> Hashable:
-        return vertex.kind, vertex.node and self._settings_of(vertex.node)[1], tuple(self._stored(vertex))
+        if vertex.node is None:
+            return vertex.kind, None, *self._stored(vertex)
+        self._labelled[vertex], settings = self._settings_of(vertex.node)
+        return vertex.kind, settings, *self._stored(vertex)
 
     def has_weight(self, vertex: Vertex) -> bool:
-        return any(isinstance(token, str) for _, token in self._stored(vertex))
+        stored = self._stored(vertex)
+        return bool(stored) and any(isinstance(token, str) for _, token in stored)
 
     def _origin(self, given: Input | None) -> Input | None:
         """Looks back through nodes that only one model has, since those are reported themselves."""
@@ -90,7 +98,7 @@ class _Comparison:
                 ]
                 yield NodeDifference(kind="operator", name="operator", before=names[0], after=names[1])
                 return
-            first, second = self._settings_of(old.node)[0], self._settings_of(new.node)[0]
+            first, second = self._labelled[old], self._labelled[new]
             if first is not second:
                 yield from setting_differences(first, second)
         for slot in old.inputs | new.inputs:

@@ -25,6 +25,8 @@ class Vertex:
     node: Node | None = None
     inputs: dict[str, Input] = field(default_factory=dict)
     """By what the operator calls them."""
+    sources: list[tuple[int, str, Vertex]] = field(default_factory=list)
+    """The output that it reads, as which input, and of which vertex."""
     readers: list[tuple[int, str, Vertex]] = field(default_factory=list)
     """The output that is read, and as which input of which vertex."""
     partner: Vertex | None = None
@@ -34,9 +36,6 @@ class Vertex:
     """Equal for vertices that compute the same from the model's inputs."""
     backward: int = -1
     """Equal for vertices that lead to the model's outputs in the same way."""
-
-    def sources(self) -> Iterator[tuple[str, Output]]:
-        return ((slot, given) for slot, given in self.inputs.items() if isinstance(given, Output))
 
 
 class Output(NamedTuple):
@@ -82,12 +81,12 @@ class _Flattener:
 
     def _slots_of(self, node: Node) -> list[str]:
         arguments = node.input_names or node.operator.inputs or ("",)
-        weights = tuple(weight.name or "weight" for weight in node.weights)
+        weights = tuple(weight.name or "weight" for weight in node.weights) if node.weights else ()
         key = (arguments, len(node.inputs), weights)
-        if key not in self._slots:
+        if (slots := self._slots.get(key)) is None:
             named = (arguments[min(n, len(arguments) - 1)] or "input" for n in range(len(node.inputs)))
-            self._slots[key] = list(_slots((*named, *weights)))
-        return self._slots[key]
+            slots = self._slots[key] = list(_slots((*named, *weights)))
+        return slots
 
     def graph(
         self, graph: Graph, scope: Hashable, outer: _Values, other: Graph | None = None
@@ -98,20 +97,27 @@ class _Flattener:
         fed = {port.name: Output(port, 0) for port in ports}
         own: dict[str, Input] = {value.name: value.tensor for value in graph.initializers if value.tensor}
         own |= fed
-        vertices: list[tuple[Node, Vertex]] = []
+        vertices: list[tuple[Node, Vertex, list[Output]]] = []
         for node in graph.nodes:
             if tensor := _constant(node):
                 own.setdefault(node.outputs[0], tensor)
                 continue
             vertex = Vertex(node.name, node.op, path, scope, (scope, node.domain, node.op, None), node)
-            vertices.append((node, vertex))
+            made = []
             for position, name in enumerate(node.outputs):
-                own.setdefault(name, Output(vertex, position))
-        values, by_name = outer.new_child(own), {node.name: vertex for node, vertex in vertices}
-        for node, vertex in vertices:
-            given = [own.get(name) or outer.get(name) if name else None for name in node.inputs]
-            given += (weight.tensor for weight in node.weights)
-            vertex.inputs = {s: g for s, g in zip(self._slots_of(node), given, strict=True) if g}
+                made.append(Output(vertex, position))
+                own.setdefault(name, made[-1])
+            vertices.append((node, vertex, made))
+        values, by_name = outer.new_child(own), {node.name: vertex for node, vertex, _ in vertices}
+        for node, vertex, made in vertices:
+            slots = iter(self._slots_of(node))
+            for name, slot in zip(node.inputs, slots, strict=False):
+                if name and (given := own.get(name) or outer.get(name)):
+                    vertex.inputs[slot] = given
+            for weight in node.weights:
+                slot = next(slots)
+                if weight.tensor:
+                    vertex.inputs[slot] = weight.tensor
             # ncnn's Input and TensorFlow's Placeholder stand for an input of the graph.
             if not node.inputs and node.outputs and node.outputs[0] in fed:
                 vertex.inputs["fed"] = fed[node.outputs[0]]
@@ -122,8 +128,7 @@ class _Flattener:
                 for number, port in enumerate(self.graph(inner, (scope, inner.name), values), 1):
                     vertex.inputs[f"{inner.name} output {number}"] = Output(port, 0)
             # Where a name is written twice, later nodes read the later value.
-            for position, name in enumerate(node.outputs):
-                own[name] = Output(vertex, position)
+            own.update(zip(node.outputs, made, strict=True))
             self.vertices.append(vertex)
         outputs = self._ports("output", graph.outputs, other.outputs if other else (), path, scope)
         for port in outputs:
@@ -139,11 +144,12 @@ def flatten(model: Model, other: Model) -> list[Vertex]:
         flattener.graph(model.graph, None, ChainMap(), other.graph)
     for function in model.functions:
         flattener.graph(function, function.name, ChainMap())
-    waiting = dict.fromkeys(flattener.vertices, 0)
     for vertex in flattener.vertices:
-        for slot, source in vertex.sources():
-            source.vertex.readers.append((source.position, slot, vertex))
-            waiting[vertex] += 1
+        for slot, given in vertex.inputs.items():
+            if isinstance(given, Output):
+                vertex.sources.append((given.position, slot, given.vertex))
+                given.vertex.readers.append((given.position, slot, vertex))
+    waiting = {vertex: len(vertex.sources) for vertex in flattener.vertices}
     ordered = [vertex for vertex, count in waiting.items() if not count]
     for vertex in ordered:
         for _, _, reader in vertex.readers:

@@ -5,9 +5,9 @@ Names come late, since exporters renumber them. Each step takes time in proporti
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import islice
+from itertools import count, islice
 from operator import attrgetter
 
 from audit.diff.graphs.flat import Output, Vertex
@@ -21,27 +21,26 @@ _BREADTH = 8
 
 def _number(sides: Iterable[Sequence[Vertex]], label_of: _Key) -> None:
     """Equal descriptions get equal numbers, so that no two can collide as hashes do."""
-    numbers: dict[Hashable, int] = {}
-
-    def number(description: Hashable) -> int:
-        return numbers.setdefault(description, len(numbers))
-
+    numbers: dict[Hashable, int] = defaultdict(count().__next__)
     for vertices in sides:
         for vertex in vertices:
-            vertex.label = vertex.forward = vertex.backward = number(label_of(vertex))
+            vertex.label = vertex.forward = vertex.backward = numbers[label_of(vertex)]
         for vertex in vertices:
-            sources = ((slot, source.vertex.forward, source.position) for slot, source in vertex.sources())
-            vertex.forward = number((vertex.label, *sources))
+            description: list[Hashable] = [vertex.label]
+            for position, slot, source in vertex.sources:
+                description += position, slot, source.forward
+            vertex.forward = numbers[tuple(description)]
         for vertex in reversed(vertices):
-            readers = sorted((position, slot, reader.backward) for position, slot, reader in vertex.readers)
-            vertex.backward = number((vertex.label, *readers))
+            readers = [(position, slot, reader.backward) for position, slot, reader in vertex.readers]
+            readers.sort()
+            vertex.backward = numbers[vertex.label, *readers]
 
 
-def _groups(vertices: Iterable[Vertex], key: _Key) -> dict[Hashable, deque[Vertex]]:
-    groups: dict[Hashable, deque[Vertex]] = {}
+def _groups(vertices: Iterable[Vertex], key: _Key) -> dict[Hashable, list[Vertex]]:
+    groups: dict[Hashable, list[Vertex]] = defaultdict(list)
     for vertex in vertices:
         if vertex.partner is None and (found := key(vertex)) is not None:
-            groups.setdefault(found, deque()).append(vertex)
+            groups[found].append(vertex)
     return groups
 
 
@@ -68,11 +67,11 @@ def _grow(paired: Iterable[Vertex], key: _Key) -> None:
         old = frontier.popleft()
         if (new := old.partner) is None:
             continue
-        for slot, source in old.sources():
-            other = None if source.vertex.partner else new.inputs.get(slot)
-            alike = isinstance(other, Output) and key(source.vertex) == key(other.vertex) and other.vertex
-            if alike and _join(source.vertex, alike):
-                frontier.append(source.vertex)
+        for _, slot, source in old.sources:
+            other = None if source.partner else new.inputs.get(slot)
+            alike = isinstance(other, Output) and key(source) == key(other.vertex) and other.vertex
+            if alike and _join(source, alike):
+                frontier.append(source)
         waiting: dict[Hashable, deque[Vertex]] = {}
         for position, slot, reader in new.readers:
             if reader.partner is None:
@@ -84,14 +83,20 @@ def _grow(paired: Iterable[Vertex], key: _Key) -> None:
                     frontier.append(reader)
 
 
+def _grow_all(vertices: Sequence[Vertex], key: _Key) -> None:
+    """From every pair that has a neighbour without a partner."""
+    lone = (vertex for vertex in vertices if vertex.partner is None)
+    border = {other for vertex in lone for _, _, other in (*vertex.sources, *vertex.readers)}
+    _grow(filter(border.__contains__, vertices), key)
+
+
 def _across_gap(vertex: Vertex, gap: int) -> Vertex | None:
     """Its like in the other graph, if `gap` nodes were added or removed between it and the last pair."""
     ancestor = vertex
     while ancestor.partner is None:
-        source = next((source.vertex for _, source in ancestor.sources()), None)
-        if source is None or gap < 0:
+        if not ancestor.sources or gap < 0:
             return None
-        ancestor, gap = source, gap - 1
+        ancestor, gap = ancestor.sources[0][2], gap - 1
     level = [ancestor.partner]
     for _ in range(gap + 2):
         readers = (reader for found in level for _, _, reader in found.readers[:_BREADTH])
@@ -100,13 +105,13 @@ def _across_gap(vertex: Vertex, gap: int) -> Vertex | None:
 
 
 def _surroundings(vertex: Vertex) -> Hashable:
-    sources = tuple(source.vertex.label for _, source in vertex.sources())
+    sources = tuple(source.label for _, _, source in vertex.sources)
     return vertex.label, sources, tuple(sorted(reader.label for _, _, reader in vertex.readers))
 
 
 def _place(vertex: Vertex) -> Hashable:
     """Equal for two nodes between the same paired neighbours."""
-    sides = [source.vertex for _, source in vertex.sources()], [reader for _, _, reader in vertex.readers]
+    sides = [source for _, _, source in vertex.sources], [reader for _, _, reader in vertex.readers]
     if not vertex.node or not any(sides) or not all(other.partner for side in sides for other in side):
         return None
     return vertex.scope, *(frozenset(frozenset((other, other.partner)) for other in side) for side in sides)
@@ -119,27 +124,29 @@ def match(
     _number((old, new), label_of)
     _anchor(old, new, lambda v: None if v.node else v.kind)
     _anchor(old, new, attrgetter("forward", "backward"), in_order=True)
+    every = old
+    old, new = ([vertex for vertex in side if vertex.partner is None] for side in (old, new))
     _anchor(old, new, lambda v: v.label if has_weight(v) else None)
     _anchor(old, new, attrgetter("forward"))
     _anchor(old, new, attrgetter("backward"))
     for key in (attrgetter("label", "name"), _LABEL):
-        _grow(old, key)
+        _grow_all(every, key)
     for gap in range(1, _WIDEST_GAP + 1):
         for vertex in old:
             if vertex.partner is None and (found := _across_gap(vertex, gap)) and _join(vertex, found):
                 _grow([vertex], _LABEL)
     # What is left is cut off from every pair by edits on all sides.
     _anchor(old, new, lambda v: (v.name, _surroundings(v)))
-    _grow(old, _LABEL)
-    islands = _groups(new, _surroundings)
+    _grow_all(every, _LABEL)
+    islands = _groups(reversed(new), _surroundings)
     for vertex in old:
         candidates = None if vertex.partner else islands.get(_surroundings(vertex))
         while candidates and vertex.partner is None:
-            if _join(vertex, candidates.popleft()):
+            if _join(vertex, candidates.pop()):
                 _grow([vertex], _LABEL)
-    _grow(old, _KIND)
+    _grow_all(every, _KIND)
     _anchor(old, new, attrgetter("kind", "name"))
-    _grow(old, _KIND)
+    _grow_all(every, _KIND)
     # The operator itself has changed.
     _anchor(old, new, _place)
     _anchor(old, new, lambda v: (v.scope, v.name) if v.node else None)

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from operator import itemgetter
 
 import numpy as np
@@ -30,7 +31,7 @@ _SIMILAR = 0.5
 
 def _layer(*weights: Weight) -> str:
     named = (rows.layer_in(stem(weight)) for weight in weights)
-    return next(filter(None, (*named, *(weight.node for weight in weights))), weights[0].name)
+    return next(filter(None, chain(named, (weight.node for weight in weights))), weights[0].name)
 
 
 def _typed(weight: Weight) -> tuple[str, Sequence[int]]:

@@ -99,6 +99,9 @@ class _ByValues:
 
 def _pair_siblings(pairing: Pairing) -> None:
     """A bias follows its kernel."""
+    old, new = pairing.free(0), pairing.free(1)
+    if not old or not new:
+        return
     homes: dict[tuple[int, str], Pair] = {}
     for pair in pairing.pairs:
         if pair.before.rank > 1 and pair.before.count == pair.after.count:
@@ -109,7 +112,7 @@ def _pair_siblings(pairing: Pairing) -> None:
         home = next((homes[side, layer] for layer in weight.layers if (side, layer) in homes), None)
         return (home, weight.count) if home and weight.learned else None
 
-    found = by_key(pairing.free(0), pairing.free(1), partial(key, 0), partial(key, 1))
+    found = by_key(old, new, partial(key, 0), partial(key, 1))
     pairing.add(compare(pairing.source, before, after) for before, after in found.items())
 
 
@@ -149,6 +152,8 @@ def _pair_tied(pairing: Pairing, side: int) -> None:
                 [(replace(twin, after=weight) if side else replace(twin, before=weight)).also("tied")]
             )
     ours = [weight for weight in lone if pairing.is_free(weight) and weight.distinctive]
+    if not ours:
+        return
     theirs = [
         w for w in pairing.sides[1 - side].weights if w.readable and w.distinctive and not pairing.is_free(w)
     ]
