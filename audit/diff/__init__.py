@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from audit.diff.assembly import Parts, assemble
-from audit.diff.figures import compare_figures
 from audit.diff.graphs.changes import GraphDiff, unchanged
 from audit.diff.result import Change, Diff
 from audit.diff.streamed import in_memory
@@ -30,9 +28,12 @@ def streamed_diff(
     before: Description,
     after: Description,
     views: tuple[ViewOf, ViewOf] | None,
-    parts: tuple[Parts, Parts] | None = None,
+    parts: tuple[Mapping[str, Description], Mapping[str, Description]] | None = None,
 ) -> Diff:
     """Its `tensors` are streamed, and those of the reports may be too. Splitting would load a bundle's."""
+    # These load NumPy, which a client that only prints a diff can do without.
+    from audit.diff.assembly import assemble
+    from audit.diff.figures import compare_figures
 
     def graph_of(old: Description, new: Description, weights: WeightsDiff) -> GraphDiff:
         from audit.diff.graphs.comparison import compare_graphs

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from audit.diff import rows
+from audit.diff.columns.outcome import outcome
+from audit.diff.columns.table import Table
 from audit.diff.likeness import is_integer
 from audit.diff.weights import WeightsDiff
 from audit.report import Description, TensorEntry
@@ -16,8 +18,4 @@ def is_distinctive(tensor: TensorEntry) -> bool:
 
 def compare_figures(before: Description, after: Description) -> WeightsDiff:
     """It goes through each side's tensors once, and keeps only columns of them. The rows are streamed."""
-    # These load NumPy, which a client that only prints a diff can do without.
-    from audit.diff.columns.outcome import outcome
-    from audit.diff.columns.table import Table
-
     return outcome(Table(before, after, is_distinctive), before, after)

@@ -10,6 +10,8 @@ from audit.diff.columns.table import Array, Table
 
 _EXACT = 1e-12
 """What summing in another order can change."""
+_ROOM = 1.01
+"""So that the rounding of a bound rules nothing out."""
 _NEIGHBOURS = 32
 _AT_ONCE = 2**13
 
@@ -51,10 +53,11 @@ def distances(table: Table, first: Array, second: Array) -> Array:
     return np.concatenate([np.empty(0), *(_distances(table, first[at], second[at]) for at in parts)])
 
 
-def _reach(table: Table, tensors: Array) -> Array:
-    """No mean is allowed to move further for a tensor's sake."""
-    reach: Array = np.fmax(_summing(table, tensors), _rounding(table, tensors)[:, 2])
-    return reach
+def _bounds(table: Table, tensors: Array) -> Array:
+    """Rows of the maxima and the means, less and plus the furthest that they may move for a tensor's sake."""
+    reach = np.fmax(_summing(table, tensors)[:, None], _rounding(table, tensors)[:, 1:3]) * _ROOM
+    figures = table.figures[tensors, 1:3]
+    return np.ascontiguousarray(np.hstack([figures - reach, figures + reach]).T)
 
 
 def alike(table: Table, ours: Array, theirs: Array, every: bool) -> Iterator[tuple[Array, Array, Array]]:
@@ -68,15 +71,14 @@ def alike(table: Table, ours: Array, theirs: Array, every: bool) -> Iterator[tup
     is_theirs = order >= len(ours)
     ours, theirs = both[order[~is_theirs]], both[order[is_theirs]]
     places, sizes = np.cumsum(is_theirs)[~is_theirs], table.elements[theirs]
-    our_means, their_means = table.figures[ours, 2], table.figures[theirs, 2]
-    our_reach, their_reach = _reach(table, ours), _reach(table, theirs)
+    our_bounds, their_bounds = _bounds(table, ours), _bounds(table, theirs)
     start, stop = (np.searchsorted(sizes, table.elements[ours], side) for side in ("left", "right"))
     widest = min((stop - start).max(initial=0), _NEIGHBOURS)
     for offset in sorted(range(-widest, widest), key=abs):
         at = places + offset
-        near = (start <= at) & (at < stop)
-        gaps = abs(our_means - their_means.take(at, mode="clip"))
-        (tried,) = (near & (gaps <= our_reach + their_reach.take(at, mode="clip"))).nonzero()
+        bounds = their_bounds.take(at, axis=1, mode="clip")
+        overlap = (our_bounds[:2] <= bounds[2:]) & (bounds[:2] <= our_bounds[2:])
+        (tried,) = (overlap[0] & overlap[1] & (start <= at) & (at < stop)).nonzero()
         if not len(tried):
             continue
         found = distances(table, ours[tried], theirs[at[tried]])
