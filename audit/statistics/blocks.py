@@ -42,7 +42,7 @@ def batches(
     """The index of each batch's first element, and one row of bytes for each of its blocks."""
     elements, size = block
     total, per_batch = tensor.count // elements, BATCH // elements
-    # A batch is gathered from equal reads that fit the reader's own buffer.
+    # A batch is gathered from equal short reads, since every thread keeps its reader's buffer.
     per_read = per_batch // -(-per_batch * size // BLOCK_BYTES)
     per_batch -= per_batch % per_read
     reads = reader.raw(tensor, total * size, per_read * size)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from parsers.gguf.header import MAGIC
+from parsers.gguf.recognition import MAGIC
 from parsers.model import Model
 from parsers.upload import File, Upload
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from parsers.containers.cursor import Cursor
+from parsers.gguf.recognition import MAGIC
 from parsers.limits import MAX_DEPTH, MAX_RANK, MAX_STRUCTURE_BYTES, MAX_TENSORS, require_within
 from parsers.problems import Malformed
 from parsers.upload import File
 
-MAGIC = b"GGUF"
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _UINT32, _STRING, _ARRAY = 4, 8, 9
 _TYPE_NAMES = (

@@ -1,0 +1,3 @@
+"""What tells a GGUF file, apart from its parser, which other formats' checks need not load."""
+
+MAGIC = b"GGUF"
