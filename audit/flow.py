@@ -25,6 +25,8 @@ class Flow(NamedTuple):
     cycles: list[list[int]]
     """One cycle out of each knot of nodes, in the direction of the data."""
     children: dict[int, list[Flow]]
+    makes_each_once: bool
+    """Every output of every node has a name, and no two have the same."""
 
     def defines(self, name: str) -> bool:
         return name in self.producers or name in self.given
@@ -119,8 +121,6 @@ def _cycle(needs: Sequence[Sequence[int]], knot: set[int]) -> list[int]:
 def trace(graph: Graph) -> Flow:
     producers: dict[str, int] = {}
     by_name: dict[str, int] = {}
-    if any(node.after for node in graph.nodes):
-        by_name = {node.name: index for index, node in reversed(list(enumerate(graph.nodes)))}
     for index, node in enumerate(graph.nodes):
         for name in node.outputs:
             producers.setdefault(name, index)
@@ -146,6 +146,7 @@ def trace(graph: Graph) -> Flow:
             if name in sources:
                 needed.append(sources[name])
         if node.after:
+            by_name = by_name or {each.name: i for i, each in reversed(list(enumerate(graph.nodes)))}
             needed += [by_name[name] for name in node.after if name in by_name]
         needs.append(tuple(needed))
     read.discard("")
@@ -154,4 +155,5 @@ def trace(graph: Graph) -> Flow:
     forward = [tuple(node for node in needed if node not in back) for needed in needs] if back else needs
     order, stuck = _sort(forward)
     cycles = sorted(_cycle(forward, knot) for knot in _knots(forward, stuck))
-    return Flow(graph, given, producers, read, needs, order + stuck, cycles, children)
+    each_once = sum([len(node.outputs) for node in graph.nodes]) == len(producers)
+    return Flow(graph, given, producers, read, needs, order + stuck, cycles, children, each_once)

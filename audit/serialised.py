@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self, cast
 
 from audit.parts import is_bundle, join
@@ -32,7 +33,7 @@ def _may_be_unstorable(text: str) -> bool:
 def checked(analysis: Analysis) -> Analysis:
     """For an analysis that stays in this process: fit for JSON, as if it had been serialised."""
     # Writing out the numbers of many tensors is slow, so only their text is written.
-    values = [value for tensor in analysis["tensors"] for value in tensor.values()]
+    values = chain.from_iterable(tensor.values() for tensor in analysis["tensors"])
     suspect = [v for v in values if isinstance(v, str) or (isinstance(v, float) and not math.isfinite(v))]
     text = _ENCODER.encode({**analysis, "tensors": suspect})
     return cast(Analysis, storable(analysis)) if _may_be_unstorable(text) else analysis

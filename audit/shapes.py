@@ -143,9 +143,10 @@ class _Pass:
         annotations = {value.name: value for value in graph.annotations} if self.annotated else {}
 
         nodes, children, producers, stale = graph.nodes, flow.children, flow.producers, []
+        has_rivals = not flow.makes_each_once or any(name in producers for name in fed)
         for index in flow.order:
             node = nodes[index]
-            for child in children.get(index, ()):
+            for child in children[index] if node.graphs else ():
                 self.walk(child, types)
             outputs, macs = NO_RESULT
             if node.operator.rule:
@@ -159,7 +160,7 @@ class _Pass:
                     )
                 outputs, macs = self._apply(graph, node, inputs, expected)
             for position, name in enumerate(node.outputs):
-                if name in fed or producers.get(name) != index:
+                if has_rivals and (name in fed or producers.get(name) != index):
                     continue
                 found = inferred.get(name, UNKNOWN)
                 if position < len(outputs):

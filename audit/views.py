@@ -6,6 +6,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 from audit.findings import empty_summary
@@ -87,8 +88,9 @@ def summarise(model: Model, shapes: Shapes, tensors: list[TensorEntry]) -> Summa
         summary["parameters"] = min(sum(tensor["count"] for tensor in tensors), MAX_SIZE)
         summary["weight_bytes"] = min(sum(tensor["bytes"] for tensor in tensors), MAX_SIZE)
     if graph:
-        summary["nodes"] = _counted([graph]).total()
-        summary["ops"] = dict(_counted(graph.walk()).most_common())
+        own = _counted([graph])
+        summary["nodes"] = own.total()
+        summary["ops"] = dict((own + _counted(islice(graph.walk(), 1, None))).most_common())
         summary["macs"] = shapes.total(graph)
         summary["inputs"] = _ports(graph.inputs, shapes.types[graph])
         summary["outputs"] = _ports(graph.outputs, shapes.types[graph])

@@ -142,8 +142,8 @@ def _duplicate_values(scope: _Scope, runtime: Runtime) -> Iterator[Problem]:
         if count > 1:
             message = f"{count:,} weights{scope.place} are named {name}. The runtime uses the last."
             yield Problem(rule, message, tensor=name, severity="warning")
-    each_once = sum([len(node.outputs) for node in graph.nodes]) == len(flow.producers)
-    if each_once and flow.given.isdisjoint(flow.producers) and not (graph.ordered and scope.outer):
+    shadows = (graph.ordered and scope.outer) or any(name in flow.producers for name in flow.given)
+    if flow.makes_each_once and not shadows:
         return
     for index, node in enumerate(graph.nodes):
         made: set[str] = set()
@@ -171,8 +171,10 @@ def _duplicate_values(scope: _Scope, runtime: Runtime) -> Iterator[Problem]:
 
 def _duplicate_nodes(scope: _Scope, runtime: Runtime) -> Iterator[Problem]:
     nodes = scope.flow.graph.nodes
-    names = Counter([node.name for node in nodes if not (node.traits and Trait.SHARED_NAME in node.traits)])
-    for name, count in names.items():
+    names = [node.name for node in nodes if not (node.traits and Trait.SHARED_NAME in node.traits)]
+    if len(set(names)) == len(names):
+        return
+    for name, count in Counter(names).items():
         if count > 1:
             message = f"{count:,} nodes{scope.place} are named {name}."
             yield Problem(RuleId.DUPLICATE_NODE, message, node=name, severity=runtime.duplicate_node)
@@ -191,7 +193,8 @@ def _leftovers(scope: _Scope) -> Iterator[Problem]:
             yield _unused(value.tensor, scope.place)
     if not graph.outputs:
         return
-    dead = set(range(len(graph.nodes))) - flow.live()
+    live = flow.live()
+    dead = {index for index in range(len(graph.nodes)) if index not in live}
     needed = {index for reader in dead for index in flow.needs[reader]}
     for index in sorted(dead - needed):
         node = graph.nodes[index]

@@ -70,8 +70,6 @@ class _Walk:
         self.nodes = 0
 
     def _copy(self, kind: _Kind, offset: int, stop: int) -> bytes:
-        if stop <= offset:
-            return b""
         self.kept += stop - offset
         require_within(self.kept, MAX_STRUCTURE_BYTES, "bytes of graph structure")
         record = self.cursor.peek(offset, stop - offset)
@@ -143,19 +141,24 @@ class _Walk:
         offset, errors = first, self.errors
         # The fields from `uncopied` to `offset` are to be copied as they are.
         uncopied = first
+        run_bytes = 0 if self.careful else _RUN_BYTES
         buffer, base = b"", first
         try:
             while offset < end:
                 index = offset - base
-                if index + 2 > len(buffer):
-                    buffer, index = self.cursor.buffered(offset, 2)
+                if index + 3 > len(buffer):
+                    buffer, index = self.cursor.buffered(offset, 3)
                     base = offset - index
-                # Most fields are short, with one byte for the tag and one for the length or the number.
-                short = offset + 2 <= end and index + 2 <= len(buffer) and buffer[index + 1] < 0x80
-                if short and (tag := _SHORT_TAGS.get(buffer[index])):
+                # Most fields have one byte for the tag, and one or two for the length or the number.
+                tag = _SHORT_TAGS.get(buffer[index]) if index + 3 <= len(buffer) else None
+                if tag and buffer[index + 1] < 0x80 and offset + 2 <= end:
                     number, wire = tag
-                    start = offset + 2 if wire else offset + 1
-                    stop = start + buffer[index + 1] if wire else start + 1
+                    start = offset + 2 if wire == DELIMITED else offset + 1
+                    stop = offset + 2 + (buffer[index + 1] if wire == DELIMITED else 0)
+                elif tag and tag[1] == DELIMITED and buffer[index + 2] < 0x80 and offset + 3 <= end:
+                    number, wire = tag
+                    start = offset + 3
+                    stop = start + buffer[index + 1] - 0x80 + (buffer[index + 2] << 7)
                 else:
                     number, wire, start, stop = field_at(self.cursor, offset, end)
                 if name == "model":
@@ -178,11 +181,13 @@ class _Walk:
                 elif number == _OP_TYPE and name == "node":
                     constant = stop - start == 8 and self.cursor.peek(start, 8) == b"Constant"
                 if record is not None:
-                    parts += (self._copy(kind, uncopied, offset), record)
+                    if uncopied < offset:
+                        parts.append(self._copy(kind, uncopied, offset))
+                    parts.append(record)
                     uncopied = stop
                 if stop > end:
                     raise Truncated("", offset)
-                if self.careful or stop - uncopied > _RUN_BYTES:
+                if stop - uncopied > run_bytes:
                     # If this field is refused, it is not copied again below.
                     first_uncopied, uncopied = uncopied, stop
                     parts.append(self._copy(kind, first_uncopied, stop))
@@ -191,7 +196,8 @@ class _Walk:
                 raise Truncated("", offset)
         except Malformed as error:
             self._fail(error, may_be_truncated and isinstance(error, Truncated), reach, payload)
-        parts.append(self._copy(kind, uncopied, offset))
+        if uncopied < offset:
+            parts.append(self._copy(kind, uncopied, offset))
         if payload and self.errors > errors:
             payload.broken = True
         if kind.doc_string:

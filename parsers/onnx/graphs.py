@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from sys import intern
 from typing import NamedTuple
 
@@ -100,7 +101,7 @@ def _unlike_repeats(initializers: Iterable[Value], nodes: Iterable[Node]) -> Ite
     """The runtime lets a later constant replace one of the same name only if their types agree."""
     constants = ((node.outputs[0], node.weights[0].type) for node in nodes if node.weights)
     firsts: dict[str, Type] = {}
-    for name, type_ in (*((value.name, value.type) for value in initializers), *constants):
+    for name, type_ in chain(((value.name, value.type) for value in initializers), constants):
         first = firsts.setdefault(name, type_)
         if first is not type_ and _types_differ(first, type_):
             message = f"{name} is stored twice, as {type_text(first)} and as {type_text(type_)}."
@@ -158,7 +159,9 @@ class Builder:
         sparse = [
             (text(t.values.name), store.claim(text(t.values.name)), t) for t in proto.sparse_initializer
         ]
-        nodes, readers = self._nodes(proto.node, proto.doc_string, scope)
+        nodes, readers = self._nodes(
+            proto.node, proto.doc_string, scope, [each[0] for each in (*dense, *sparse)]
+        )
         ports = (*proto.output, *(proto.input if scope.forms.ir_version >= _FIRST_IR_WITH_DEFAULTS else ()))
         loaded = {text(info.name) for info in ports}
         stored = []
@@ -217,7 +220,7 @@ class Builder:
                 self._problems.append(Problem(RuleId.CORRUPT, message, tensor=value.name))
 
     def _nodes(
-        self, protos: Sequence[NodeProto], mark: str, scope: Scope
+        self, protos: Sequence[NodeProto], mark: str, scope: Scope, stored: Iterable[str] = ()
     ) -> tuple[list[Node], dict[str, _Reader]]:
         offsets = self._layout.offsets(mark)
         placed = len(offsets) == len(protos)
@@ -243,10 +246,14 @@ class Builder:
             for node in nodes
             if node.op == "Constant" and not node.domain
         ]
+        # Readers tell what stored tensors are for. A subgraph may read those of any graph around it.
+        relevant = [node for node in nodes if node.op == "Constant" or node.op in PASS_THROUGH]
+        wanted = None if scope.nested else {*stored, *(name for node in relevant for name in node.outputs)}
         readers: dict[str, _Reader] = {}
         for node in nodes:
             proto, form, _ = sources[node]
-            self._note_readers(readers, node, form)
+            if wanted is None or not wanted.isdisjoint(node.inputs):
+                self._note_readers(readers, node, form)
             if form.holder:
                 self._add_holdings(node, proto, scope, readers)
             if form.error:

@@ -25,6 +25,7 @@ from parsers.runtimes.ort.nodes import Fate, NodeNeed
 _Types = Sequence[Type | None]
 """None for a slot that is left out."""
 
+_STORED: Fate = "stored"
 _MAX_EXPANSIONS = 3
 """How deep the standard's functions are followed into one another."""
 _MAX_CHARACTERS = 1_000_000
@@ -178,23 +179,27 @@ class Survey:
         for frame in _last_walks(frames):
             assert frame.graph
             facts = facts_of(frame)
+            usual_fate, fates = removals.fates(frame) if removals else (_STORED, {})
             for node, proto, form, names in _sound_nodes(frame, self._model[2]):
-                fate = removals.fate(node, frame) if removals else "stored"
+                fate = fates.get(node, usual_fate)
                 kind: list[object] = [form, fate]
                 for name in names:
                     type_ = facts.get(name, NOTHING).type
                     kind.append(runtime_type(type_) if type_.items else type_.dtype)
-                if (key := tuple(kind)) not in kinds:
+                try:
+                    need = kinds[key := tuple(kind)]
+                except KeyError:
                     opset, sides = _opset(form, frame.forms), len(node.inputs)
-                    kinds[key] = None
+                    need = None
                     if opset is not None and room <= 0:
                         self._is_complete = False
                     elif opset is not None:
                         types = [facts.get(name, NOTHING).type if name else None for name in names]
                         found = _node_need(form, opset, proto, types[:sides], types[sides:], fate)
                         room -= 0 if found in needs else len(repr(tuple(found)))
-                        kinds[key] = needs.setdefault(found, found)
-                if need := kinds[key]:
+                        need = needs.setdefault(found, found)
+                    kinds[key] = need
+                if need:
                     yield need, node, frame.graph
 
 

@@ -236,7 +236,8 @@ def _scopes(graph: Graph, outer: MutableMapping[str, Tensor | Node | None]) -> I
 
 
 def find_quantisation(model: Model) -> Quantisation:
-    if not any(_operands(node) for graph in model.graphs() for node in graph.nodes):
+    ops = {node.op for graph in model.graphs() for node in graph.nodes}
+    if not any(op in _OPERANDS or op.startswith("QLinear") for op in ops):
         return Quantisation()
     weights: dict[Tensor, Quantised] = {}
     parameters: set[Tensor | None] = set()

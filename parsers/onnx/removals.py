@@ -91,6 +91,12 @@ class Removals:
             return "branch" if _is_decided(node, frame) or not self._varies(node.inputs[0], frame) else fate
         return fate
 
+    def fates(self, frame: Frame) -> tuple[Fate, dict[Node, Fate]]:
+        """That of most nodes of the graph, and those of the others."""
+        assert frame.graph
+        others = (*self._folding(frame).removed, *[node for node in frame.graph.nodes if node.graphs])
+        return self._fate_of_graph(frame), {node: self.fate(node, frame) for node in others}
+
     def _fate_of_graph(self, frame: Frame) -> Fate:
         if frame.owner is None:
             return "kept"

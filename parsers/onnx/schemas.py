@@ -136,7 +136,7 @@ class Forms:
             settings = tuple([a.name if a.HasField("g") else a.SerializeToString() for a in attributes[:]])
         names = inputs + outputs
         filled = tuple(map(bool, names)) if "" in names else len(names)
-        key = (op, domain, proto.overload, settings, len(inputs), filled)
+        key = (op, domain, proto.overload if self.functions else "", settings, len(inputs), filled)
         form = self._forms.get(key)
         if form is None:
             form = self._forms[key] = self._form(proto, text(op), domain_of(domain))
