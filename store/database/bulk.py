@@ -1,12 +1,13 @@
 """Many rows for one transaction, with as little work as can be left for the time that it is open."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import JSON, ColumnElement, bindparam, column, table
+from sqlalchemy import JSON, ColumnElement, Select, Text, bindparam, cast, column, func, select, table
 from sqlalchemy.orm import QueryableAttribute, Session
 
 from store.database.tables import Base
@@ -44,6 +45,13 @@ def insert_rows(session: Session, packed: PackedRows, **shared: int) -> None:
 def among(key: ColumnElement[int] | QueryableAttribute[int], ids: Iterable[int]) -> ColumnElement[bool]:
     """For more ids than a statement can have parameters."""
     return key.in_(bindparam(None, sorted(ids), key.type, literal_execute=True))
+
+
+def ids_by_label(session: Session, rows: Select[Any]) -> defaultdict[Any, set[int]]:
+    """From a query of ids and their labels. The ids come as one text, since thousands of rows are slow."""
+    key, label = rows.subquery().c
+    query = select(label, func.aggregate_strings(cast(key, Text), ",")).group_by(label)
+    return defaultdict(set, {name: set(map(int, ids.split(","))) for name, ids in session.execute(query)})
 
 
 def batches(rows: Iterable[_Row]) -> Iterator[Sequence[_Row]]:

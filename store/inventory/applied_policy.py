@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, case, func, select
 from sqlalchemy.orm import Session
 
 from audit.policy import DEFAULT_POLICY, Policy, parse_policy
@@ -78,6 +78,20 @@ def read_policies(session: Session) -> Callable[[Model, str | None], Applied]:
 def applied_policy(session: Session, model: Model, uploaded: str | None = None) -> Applied:
     """The model's own, else that of the longest pattern, else the upload's. The same for every token."""
     return read_policies(session)(model, uploaded)
+
+
+def applied_text(session: Session, uploaded: ColumnElement[str]) -> ColumnElement[str]:
+    """The text that `applied_policy` gives, as SQL on the table of models, to filter all of them by."""
+    texts = dict(session.execute(select(PATTERN_POLICIES.c.pattern, PATTERN_POLICIES.c.text)).all())
+    model, as_like = Model.__table__.c, str.maketrans({"*": "%", "?": "_", "_": "/_"})
+    own_or_pattern = (
+        (
+            func.lower(model.name).like(pattern.lower().translate(as_like), escape="/"),
+            func.coalesce(case((~model.policy_by_team, model.policy)), texts[pattern]),
+        )
+        for pattern in by_precedence(texts)
+    )
+    return case(*own_or_pattern, (model.policy.is_not(None), model.policy), else_=uploaded)
 
 
 def is_team(session: Session) -> bool:

@@ -13,7 +13,7 @@ from parsers.runtimes import RUNTIMES
 from store.database.bulk import among
 from store.database.tables import Alias, Audit, Facet, FacetKind, Model
 from store.inventory.audits import UPLOAD_ID
-from store.inventory.standing import standings
+from store.inventory.standing import models_standing
 from store.results.facets import facet_join
 from store.results.releases import OUTCOMES, Answer, Outcome, known_targets
 
@@ -83,7 +83,7 @@ def search_models(
 
     A caller that has `wanted.answer()` already passes it on.
     """
-    query = select(Audit).join(Model, _IS_LATEST)
+    query = select(Audit.id).join(Model, _IS_LATEST)
     if wanted.q:
         query = query.where(Model.name.icontains(wanted.q, autoescape=True))
     if wanted.verdict:
@@ -100,11 +100,12 @@ def search_models(
     key = ORDERS[order].desc() if descending else ORDERS[order].asc()
     keys = [key.nulls_last(), Audit.id.desc()]
     ordered = query.where(_among_latest(session)).order_by(*keys)
-    found = session.scalars(ordered.slice(rows.start, rows.stop)).all()
-    count = query.with_only_columns(func.count(Audit.id))
-    if wanted == Search():
-        count = select(func.count(Model.latest_audit_id))
-    return found, session.scalars(count).one()
+    page = session.execute(ordered.add_columns(func.count().over()).slice(rows.start, rows.stop)).all()
+    if not page:
+        return [], session.scalars(query.with_only_columns(func.count(Audit.id))).one() if rows.start else 0
+    ids = [audit_id for audit_id, _ in page]
+    found = session.scalars(select(Audit).where(Audit.id.in_(ids)))
+    return sorted(found, key=lambda audit: ids.index(audit.id)), page[0][1]
 
 
 def totals(session: Session) -> Totals:
@@ -125,9 +126,7 @@ def _with_alias(session: Session, name: str, state: str) -> ColumnElement[bool]:
     named = [Alias.name == name] if name else []
     if not state:
         return Model.id.in_(select(Alias.model_id).where(*named))
-    found = standings(session, *named, Audit.overturned == (state == "fail"))
-    ids = {standing.model_id for standing in found if standing.state == state}
-    return _with_id(ids)
+    return _with_id(models_standing(session, state, *named))
 
 
 def _with_id(ids: Iterable[int]) -> ColumnElement[bool]:

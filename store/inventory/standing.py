@@ -10,14 +10,15 @@ from datetime import date
 from functools import lru_cache
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Row, func, select
+from sqlalchemy import ColumnElement, Row, case, func, select
 from sqlalchemy.orm import Session, aliased
 
 from audit.policy import PolicyError, parse_policy
 from audit.version import ANALYSER
+from store.database.bulk import among, ids_by_label
 from store.database.columns import now
 from store.database.tables import Alias, Audit, Model, StoredAnalysis, StoredWaiver
-from store.inventory.applied_policy import Applied, read_policies
+from store.inventory.applied_policy import Applied, applied_text, read_policies
 from store.inventory.waivers import status_of
 
 State = Literal["pass", "fail", "unchecked"]
@@ -72,6 +73,34 @@ def standings(session: Session, *wanted: ColumnElement[bool]) -> list[Standing]:
         state, reason = _state_of(row, applied(model, row.uploaded_policy), waivers[model.id])
         upload = row.rerun_of_id or row.id
         found.append(Standing(model.id, row.name, row.audit_id, row.version, upload, row.id, state, reason))
+    return found
+
+
+def models_standing(session: Session, state: str, *wanted: ColumnElement[bool]) -> set[int]:
+    """The models with an alias that meets the conditions and stands so. The database does what it can.
+
+    Each alias has a subquery of look-ups by id: for a join, PostgreSQL reads every audit.
+    """
+    audit, last = Audit.__table__.alias(), Audit.__table__.alias()
+    model, analysis = Model.__table__, StoredAnalysis.__table__
+    judged_by = last.c.policy["text"].as_string()
+    known = case(
+        (audit.c.overturned, "fail"),
+        (analysis.c.analyser != ANALYSER, "unchecked"),
+        (judged_by.is_distinct_from(applied_text(session, last.c.uploaded_policy)), "unchecked"),
+        (last.c.waived > 0, "waived"),
+        else_="pass",
+    )
+    runs = audit.join(last, last.c.id == func.coalesce(audit.c.superseded_by_id, audit.c.id))
+    sources = runs.join(analysis, analysis.c.id == last.c.analysis_id).join(
+        model, model.c.id == audit.c.model_id
+    )
+    own = select(known).select_from(sources).where(audit.c.id == Alias.audit_id).scalar_subquery()
+    by_state = ids_by_label(session, select(Alias.model_id, own).where(*wanted))
+    waived, found = by_state.pop("waived", None), by_state[state]
+    if waived:
+        doubtful = standings(session, *wanted, among(Alias.model_id, waived))
+        found.update(standing.model_id for standing in doubtful if standing.state == state)
     return found
 
 

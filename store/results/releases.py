@@ -1,20 +1,18 @@
 """Which models a release of a runtime loads: their latest audits, and those that aliases point to."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import and_, exists, func, null, or_, select
+from sqlalchemy import ColumnElement, Subquery, and_, case, exists, func, null, or_, select, union_all
 from sqlalchemy.orm import Session
 
 from audit.report import BUNDLE, RunsOn
 from audit.targets import Target, numbers, parse_targets
 from parsers.runtimes import RUNTIMES
-from store.database.bulk import among
+from store.database.bulk import among, ids_by_label
 from store.database.paging import Page, Window, fetch_page
 from store.database.tables import Alias, Audit, Facet, Model, ReleaseRange
-from store.database.visibility import unrestricted
 from store.errors import Invalid
 from store.results.analyses import load_analysis
 
@@ -22,6 +20,8 @@ Outcome = Literal["loads", "unknown", "refused"]
 OUTCOMES: tuple[Outcome, ...] = ("loads", "unknown", "refused")
 """A model's is the last of those that its versions have."""
 _RERUN = "Run the audit again."
+# The plain tables have no visibility filter. They are reached only from models and aliases, which have one.
+_AUDIT, _FACET, _RANGE = (table.__table__.alias().c for table in (Audit, Facet, ReleaseRange))
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,39 +56,40 @@ def range_rows(runs_on: Iterable[RunsOn]) -> Iterator[dict[str, object]]:
             }
 
 
-def _versions(session: Session, alias: str | None) -> list[tuple[int, int, str | None]]:
+def _versions(alias: str | None) -> Subquery:
     """Model, audit and alias. An alias stays on the audit that was promoted, and a rerun may know more."""
-    rerun = select(Audit.superseded_by_id).where(Audit.id == Alias.audit_id).scalar_subquery()
-    named = select(Alias.model_id, func.coalesce(rerun, Alias.audit_id), Alias.name)
-    latest = select(Model.id, Model.latest_audit_id, null()).join(Model.latest_audit)
+    rerun = select(_AUDIT.superseded_by_id).where(_AUDIT.id == Alias.audit_id).scalar_subquery()
+    named = select(Alias.model_id, func.coalesce(rerun, Alias.audit_id).label("audit_id"), Alias.name)
+    if alias:
+        return named.where(Alias.name == alias).subquery()
     # A pull request is the latest audit of a model that has no release.
-    latest = latest.where(Audit.pull_request.is_not(True))
-    queries = [named.where(Alias.name == alias)] if alias else [latest, named]
-    return [
-        (model, audit, name) for query in queries for model, audit, name in session.execute(query) if audit
-    ]
+    is_release = select(~_AUDIT.pull_request).where(_AUDIT.id == Model.latest_audit_id).scalar_subquery()
+    return union_all(named, select(Model.id, Model.latest_audit_id, null()).where(is_release)).subquery()
 
 
-def _reasons(session: Session, target: Target, audit_ids: Collection[int]) -> dict[int, str | None]:
-    """For each audit that knows the release, why it refuses the model. None if it loads it."""
+def _in_range(target: Target, audit_id: ColumnElement[int]) -> ColumnElement[bool]:
     rank = _rank(target.release())
-    query = select(ReleaseRange.audit_id, ReleaseRange.reason).where(
-        among(ReleaseRange.audit_id, audit_ids),
-        ReleaseRange.runtime == target.runtime,
-        ReleaseRange.first_rank <= rank,
-        ReleaseRange.last_rank >= rank,
+    return and_(
+        _RANGE.audit_id == audit_id,
+        _RANGE.runtime == target.runtime,
+        _RANGE.first_rank <= rank,
+        _RANGE.last_rank >= rank,
     )
-    return dict(session.execute(query).all())
 
 
-def _may_read(session: Session, target: Target, audit_ids: Collection[int]) -> Iterable[int]:
-    """Without those of formats that the runtime does not read."""
+def _outcome(target: Target, audit_id: ColumnElement[int]) -> ColumnElement[int]:
+    """Its position in OUTCOMES. Null for an audit of a format that the runtime does not read."""
+    loads, unknown, refused = range(len(OUTCOMES))
+    known = select(case((_RANGE.reason.is_(None), loads), else_=refused)).where(_in_range(target, audit_id))
     formats = RUNTIMES[target.runtime].formats
-    of_parts = and_(Facet.audit_id == Audit.id, Facet.kind == "part_format")
+    of_parts = and_(_FACET.audit_id == _AUDIT.id, _FACET.kind == "part_format")
     # A part that could not be read has no format, and older bundles did not list theirs.
-    in_bundle = or_(exists().where(of_parts, Facet.value.in_([*formats, ""])), ~exists().where(of_parts))
-    readable = or_(Audit.format.is_(None), Audit.format.in_(formats), and_(Audit.format == BUNDLE, in_bundle))
-    return session.scalars(select(Audit.id).where(among(Audit.id, audit_ids), readable))
+    in_bundle = or_(exists().where(of_parts, _FACET.value.in_([*formats, ""])), ~exists().where(of_parts))
+    readable = or_(
+        _AUDIT.format.is_(None), _AUDIT.format.in_(formats), and_(_AUDIT.format == BUNDLE, in_bundle)
+    )
+    may_read = select(case((readable, unknown))).where(_AUDIT.id == audit_id)
+    return func.coalesce(known.limit(1).scalar_subquery(), may_read.scalar_subquery())
 
 
 def _why_unknown(session: Session, audit: Audit, target: Target) -> str:
@@ -110,33 +111,23 @@ def _why_unknown(session: Session, audit: Audit, target: Target) -> str:
 class Answer:
     """For one release and all models that the session sees. With `alias`, only for the versions that have it.
 
-    It is put together here from look-ups by id: for one statement, PostgreSQL's plan can be quadratic.
+    Each version has subqueries of look-ups by id: for a join, PostgreSQL's plan can be quadratic.
     """
 
     def __init__(self, session: Session, target: Target, alias: str | None = None) -> None:
         self.target, self.alias, self._session = target, alias, session
-        self._versions = _versions(session, alias)
-        ids = {audit_id for _, audit_id, _ in self._versions}
-        # The session has just shown that it sees these.
-        with unrestricted(session) as whole:
-            self._reasons = _reasons(whole, target, ids)
-            unknown = _may_read(whole, target, ids - self._reasons.keys())
-            self._of_audit: dict[int, Outcome] = dict.fromkeys(unknown, "unknown")
-        for audit_id, reason in self._reasons.items():
-            self._of_audit[audit_id] = "refused" if reason else "loads"
-        self._of_model: dict[int, Outcome] = {}
-        for model_id, audit_id, _ in self._versions:
-            if own := self._of_audit.get(audit_id):
-                self._of_model[model_id] = max(own, self._of_model.get(model_id, own), key=OUTCOMES.index)
+        self._versions = _versions(alias).c
+        self._outcome = _outcome(target, self._versions.audit_id)
+        worst = select(self._versions.model_id, func.max(self._outcome)).group_by(self._versions.model_id)
+        found = ids_by_label(session, worst)
+        self._models = {outcome: found[position] for position, outcome in enumerate(OUTCOMES)}
 
     def counts(self) -> dict[Outcome, int]:
-        counts = Counter(self._of_model.values())
-        return {outcome: counts[outcome] for outcome in OUTCOMES}
+        return {outcome: len(ids) for outcome, ids in self._models.items()}
 
-    def model_ids(self, outcome: Outcome | None) -> list[int]:
+    def model_ids(self, outcome: Outcome | None) -> set[int]:
         """With no outcome, all that are not known to load."""
-        wanted = [outcome] if outcome else OUTCOMES[1:]
-        return [model_id for model_id, own in self._of_model.items() if own in wanted]
+        return self._models[outcome] if outcome else self._models["unknown"] | self._models["refused"]
 
     def models(self, outcome: Outcome | None, window: Window) -> Page[Model]:
         query = select(Model).where(among(Model.id, self.model_ids(outcome)))
@@ -145,14 +136,23 @@ class Answer:
     def versions(self, model_ids: Iterable[int]) -> dict[int, list[VersionOutcome]]:
         """By model id, the worst first. Versions in a format that the runtime does not read are left out."""
         found: dict[int, list[VersionOutcome]] = {model_id: [] for model_id in model_ids}
+        if not found:
+            return found
+        versions = self._versions
+        refusal = select(_RANGE.reason).where(_in_range(self.target, versions.audit_id)).limit(1)
+        query = select(versions.audit_id, versions.name, self._outcome, refusal.scalar_subquery())
         names: dict[int, list[str | None]] = {}
-        for model_id, audit_id, alias in self._versions:
-            if model_id in found and audit_id in self._of_audit:
+        answers: dict[int, tuple[int, str | None]] = {}
+        for audit_id, alias, position, reason in self._session.execute(
+            query.where(among(versions.model_id, found))
+        ):
+            if position is not None:
                 names.setdefault(audit_id, []).append(alias)
+                answers[audit_id] = position, reason
         audits = self._session.scalars(select(Audit).where(among(Audit.id, names))).all()
-        for audit in sorted(audits, key=lambda a: (-OUTCOMES.index(self._of_audit[a.id]), -a.id)):
-            own, outcome, reason = names[audit.id], self._of_audit[audit.id], self._reasons.get(audit.id)
-            if outcome == "unknown":
+        for audit in sorted(audits, key=lambda audit: (-answers[audit.id][0], -audit.id)):
+            own, (position, reason) = names[audit.id], answers[audit.id]
+            if (outcome := OUTCOMES[position]) == "unknown":
                 reason = _why_unknown(self._session, audit, self.target)
             aliases = sorted(filter(None, own))
             found[audit.model_id].append(VersionOutcome(audit, None in own, aliases, outcome, reason))

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from datetime import timedelta
+from itertools import product
 
 import pytest
 from alembic import command
@@ -16,6 +17,7 @@ from store.database.schema import alembic_config, migrate
 from store.database.tables import Audit, Model, StoredAnalysis
 from store.errors import Conflict, Invalid, NotFound
 from store.inventory import aliases, policies, search, waivers
+from store.inventory.applied_policy import applied_policy
 from store.inventory.audits import compared_with
 from store.inventory.models import get_model
 from store.inventory.references import resolve
@@ -180,6 +182,24 @@ def test_a_patterns_policy_leaves_an_alias_unchecked_if_it_applies_or_voids_a_te
         session, policies.lock_pattern_policy(session, "*", create=True), "max_opset = 8"
     )
     assert found(session, standing="unchecked") == ["plain", "waived"]
+
+
+def test_the_filter_by_standing_knows_which_policy_applies_to_each_model(session):
+    patterns = {"Prod-*": "max_opset = 1", "prod-?": "max_opset = 2", "a_b*": "max_opset = 3"}
+    for pattern, rules in patterns.items():
+        locked = policies.lock_pattern_policy(session, pattern, create=True)
+        policies.set_pattern_policy(session, locked, rules)
+    owners = [(None, False), ("max_opset = 4", False), ("max_opset = 4", True)]
+    audits = [add_result(session, name) for name in ("PROD-a", "prod-ab", "a_b", "axb")]
+    for audit in audits:
+        promote(session, audit)
+    for (own, by_team), uploaded in product(owners, (None, "max_opset = 5")):
+        for audit in audits:
+            audit.model.policy, audit.model.policy_by_team, audit.uploaded_policy = own, by_team, uploaded
+            audit.policy = audit.policy | {"text": applied_policy(session, audit.model, uploaded).text}
+        assert len(found(session, standing="pass")) == len(audits)
+        audits[0].policy = audits[0].policy | {"text": None}
+        assert found(session, standing="unchecked") == ["PROD-a"]
 
 
 def test_an_upgrade_sets_pull_requests_apart_and_marks_overturned_passes(settings):

@@ -54,6 +54,7 @@ class Audit(Job, Base):
         Index(None, "commit", "id"),
         Index(None, "branch", "id"),
         Index(None, "pull_request", "id"),
+        Index(None, "overturned", "id"),
         Index(None, "created_at", "id"),
         Index(None, "due_at", "id"),
         LASTING_IDS,
