@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from parsers.model import Model
-from parsers.pnnx.text import MAGIC, UTF16_MARKS
+from parsers.pnnx.recognition import MAGIC, UTF16_MARKS
 from parsers.upload import File, Upload
 
 _OPENING = re.compile(rf"\s*(?:{MAGIC}\b|\d+[ \t]+\d+\s+pnnx\.)")

@@ -11,11 +11,10 @@ from functools import lru_cache
 
 from parsers.limits import MAX_NODES, MAX_RANK, MAX_STRUCTURE_BYTES, require_within
 from parsers.model import Dim, Setting, Type
+from parsers.pnnx.recognition import MAGIC, UTF16_MARKS
 from parsers.problems import Cause, Diagnosis, Malformed, Problem, RuleId
 from parsers.upload import File
 
-MAGIC = "7767517"
-UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 TRUNCATED = Diagnosis(Cause.CUT_DOWNLOAD, "The download or copy probably stopped early. Copy the file again.")
 _DTYPES = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},

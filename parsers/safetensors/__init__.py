@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from parsers.model import Model
-from parsers.safetensors.layout import read_file
 from parsers.safetensors.recognition import holds_tensors
 from parsers.shards import Sharding
 from parsers.upload import File, Upload
 
-_SHARDING = Sharding("safetensors", ".safetensors", holds_tensors, lambda file, _: read_file(file))
+
+def _read(file: File, _: Upload) -> Model:
+    from parsers.safetensors.layout import read_file
+
+    return read_file(file)
+
+
+_SHARDING = Sharding("safetensors", ".safetensors", holds_tensors, _read)
 
 
 def match(file: File) -> str | None:

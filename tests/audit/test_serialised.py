@@ -1,6 +1,6 @@
 import pytest
 
-from audit.serialised import SerialisedAnalysis
+from audit.serialised import SerialisedAnalysis, checked
 from store.database.tables import Graph
 from store.results.analyses import decompress, pack_analysis
 from tests.audit.models import analysis_of, graph, node, tensor
@@ -24,6 +24,14 @@ def test_text_that_databases_refuse_is_spelt_out_in_every_part():
     analysis["producer"] = analysis["graph"]["name"] = analysis["tensors"][0]["name"] = "a\0\ud800"
     found = sent(analysis).load(graphs=True)
     assert {found["producer"], found["graph"]["name"], found["tensors"][0]["name"]} == {"a\\x00\\ud800"}
+
+
+def test_the_tensors_of_an_analysis_that_is_not_serialised_are_fit_for_json():
+    analysis = analysis_of(None, [tensor("w\0", [1.0])])
+    assert analysis["tensors"][0]["name"] == "w\\x00"
+    analysis["tensors"][0]["std"] = float("inf")
+    with pytest.raises(ValueError, match="not JSON compliant"):
+        checked(analysis)
 
 
 def test_a_graph_is_stored_without_being_loaded():

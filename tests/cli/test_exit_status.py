@@ -41,6 +41,11 @@ def test_a_broken_installation_exits_2_with_the_cause(broken, module, source, co
     assert (done.returncode, words in done.stderr) == (2, True)
 
 
+def test_exit_handlers_run_and_their_output_is_written(broken):
+    done = broken("numpy", "import atexit; atexit.register(print, 'tidied'); import lost", "check", "good")
+    assert (done.returncode, done.stdout) == (2, "tidied\n")
+
+
 def test_a_model_that_could_not_be_audited_exits_2_unless_another_fails(broken, tmp_path):
     write_files(tmp_path / "onnx", files_in("onnx"))
     sample(tmp_path / "cut", "signs-mobile", "2")
