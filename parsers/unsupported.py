@@ -116,7 +116,7 @@ def recognise(file: File) -> Unsupported | None:
 
 def is_named_as_one(file: File) -> bool:
     """Whether its name alone is that of such a model, whatever it holds."""
-    return any(test(replace(file, head=b"\0")) for test in _KINDS.values())
+    return any(test(replace(file, kept_head=b"\0")) for test in _KINDS.values())
 
 
 def pickled_model(file: File, imports: Iterable[Global]) -> Unsupported | None:

@@ -9,7 +9,8 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import lru_cache
 from io import BufferedReader, FileIO, RawIOBase
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 HEAD_BYTES = 4096
+_LARGE_BYTES, _LARGE_HEADS = 2**20, 256
+"""Of larger files only the latest heads are kept, since a TF.js model can have thousands of shards."""
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 
 
@@ -38,15 +41,22 @@ class File:
     size: int
     archive: File | None = None
     """The archive that it was unpacked from. Its own path then starts with the archive's."""
-    head: bytes = field(default=b"", repr=False, compare=False)
-    """The first HEAD_BYTES bytes, enough to tell most formats apart."""
     start: int = 0
     """Where it begins in `local`. Not 0 only for a `part`, which is never among an upload's files."""
+    kept_head: bytes | None = field(default=None, repr=False, compare=False)
+    _stamp: object = field(default_factory=object, repr=False, compare=False)
 
     @classmethod
     def at(cls, path: str, local: Path, archive: File | None = None) -> File:
         with local.open("rb") as stream:
-            return cls(path, local, os.fstat(stream.fileno()).st_size, archive, stream.read(HEAD_BYTES))
+            size = os.fstat(stream.fileno()).st_size
+            head = stream.read(HEAD_BYTES) if size < _LARGE_BYTES else None
+        return cls(path, local, size, archive, kept_head=head)
+
+    @property
+    def head(self) -> bytes:
+        """The first HEAD_BYTES bytes, enough to tell most formats apart."""
+        return _head(self._stamp, self) if self.kept_head is None else self.kept_head
 
     @property
     def name(self) -> str:
@@ -66,8 +76,7 @@ class File:
 
     def part(self, name: str, extent: Extent) -> File:
         """A record of this archive, to be read where it lies."""
-        inner = File(f"{self.path}/{name}", extent.local, extent.length, self, start=extent.offset)
-        return replace(inner, head=inner.read(0, HEAD_BYTES))
+        return File(f"{self.path}/{name}", extent.local, extent.length, self, extent.offset)
 
     def extent(self, offset: int, length: int) -> Extent:
         return Extent(self.local, self.start + offset, length)
@@ -85,6 +94,12 @@ class File:
         with self.local.open("rb") as stream:
             stream.seek(self.start + offset)
             return stream.read(min(length, self.size - offset))
+
+
+@lru_cache(_LARGE_HEADS)
+def _head(_stamp: object, file: File) -> bytes:
+    """The stamp tells the file from an equal one that was opened earlier, and may have changed since."""
+    return file.read(0, HEAD_BYTES)
 
 
 @dataclass(frozen=True, slots=True)

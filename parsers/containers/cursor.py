@@ -32,7 +32,7 @@ class Cursor:
     @classmethod
     def over(cls, data: bytes, source: File) -> Cursor:
         """For bytes that were unpacked from a file, and are in memory."""
-        return cls(replace(source, size=len(data), head=data))
+        return cls(replace(source, size=len(data), kept_head=data))
 
     @property
     def left(self) -> int:

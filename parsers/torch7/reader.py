@@ -215,7 +215,7 @@ def starts_well(file: File) -> bool:
     """Tells a Torch7 file from a list of small numbers that happens to start like one."""
     if _EVIDENCE.search(file.head) or file.name.lower().endswith(_SUFFIXES):
         return True
-    head = replace(file, size=len(file.head))
+    head = replace(file, size=len(file.head), kept_head=file.head)
 
     def discard(chunks: Iterable[bytes]) -> Extent:
         return Extent(file.local, 0, sum(map(len, chunks)))

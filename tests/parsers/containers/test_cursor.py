@@ -34,3 +34,9 @@ def test_a_length_is_checked_against_the_end_before_it_is_read(tmp_path):
     ) as raised:
         cursor.numbers("q", 2**30)
     assert raised.value.offset == 8
+
+
+def test_a_large_file_that_is_opened_again_has_its_new_head(tmp_path):
+    for first in (b"a", b"b"):
+        (tmp_path / "data").write_bytes(first.ljust(2**20))
+        assert Cursor(File.at("data", tmp_path / "data")).take(4096) == first.ljust(4096)
