@@ -108,7 +108,7 @@ def test_the_manual_states_the_limits_that_apply():
         "Tensors": f"{limits.MAX_TENSORS:,}",
         "Dimensions": f"{limits.MAX_RANK}",
         "Subgraphs": f"{limits.MAX_DEPTH} ",
-        "What is not weights": f"{limits.MAX_STRUCTURE_BYTES // 2**20} MiB",
+        "Everything but the weights": f"{limits.MAX_STRUCTURE_BYTES // 2**20} MiB",
         "Archives inside": f"{limits.MAX_ARCHIVE_DEPTH} ",
         "Unpacked size": f"{limits.EXPANSION_ALLOWANCE // 2**30} GiB plus {limits.MAX_EXPANSION} times",
         "Elements of a strided view": f"{limits.VIEW_ALLOWANCE:,}",
