@@ -45,7 +45,10 @@ LAYOUTS = {
         Layout("frozen graph", {"frozen": True}, _ONE_MESSAGE),
     ],
     "gguf": [Layout("of Q8_0", {"kind": "q8_0"})],
-    "safetensors": [Layout("", {}), Layout("of one tensor", {"one_tensor": True})],
+    "safetensors": [
+        Layout("with pruned rows", {"prune": True}),
+        Layout("of one tensor", {"one_tensor": True}),
+    ],
     "torch-export": [Layout("", {})],
     "pytorch": [Layout("zip", {})],
     "torchscript": [Layout("", {})],

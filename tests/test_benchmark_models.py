@@ -9,7 +9,7 @@ from gguf import GGUFReader
 from safetensors.numpy import load_file
 
 from benchmarks.memory import LAYOUTS, measured_bytes
-from benchmarks.writers.values import ELEMENTS, LAYER_BYTES, WIDTH, element_bytes, layers
+from benchmarks.writers.values import ELEMENTS, LAYER_BYTES, WIDTH, element_bytes, layers, pruned
 from parsers.formats import FORMATS
 from tests.auditing import audit_folder
 from tests.parsers.ncnn.runtime import ask
@@ -21,7 +21,7 @@ FLOAT32 = [
     pytest.param(name, layout.options, id=f"{name} {layout.title}")
     for name, layouts in LAYOUTS.items()
     for layout in layouts
-    if name != "gguf" and "dtype" not in layout.options
+    if name != "gguf"
 ]
 
 
@@ -33,8 +33,9 @@ def write(name, size, folder, **options):
     return report
 
 
-def matrices():
-    return [np.frombuffer(layer, np.float32).reshape(WIDTH, WIDTH) for layer in layers(SIZE)]
+def matrices(prune):
+    stored = map(pruned, layers(SIZE)) if prune else layers(SIZE)
+    return [np.frombuffer(layer, np.float32).reshape(WIDTH, WIDTH) for layer in stored]
 
 
 def test_every_format_has_a_row():
@@ -45,8 +46,8 @@ def test_every_format_has_a_row():
 def test_a_model_passes_with_all_of_its_weights(tmp_path, name, options):
     report = write(name, SIZE, tmp_path, **options)
     assert report["summary"]["parameters"] == 2 * ELEMENTS
-    first, second = matrices()
-    assert {tensor["max"] for tensor in report["tensors"]} == {first.max()}
+    first, second = matrices(options.get("prune"))
+    assert {tensor["max"] for tensor in report["tensors"]} == {first.max(), second.max()}
     if name in ("onnx", "ort"):
         (result,) = session(tmp_path / f"model.{name}").run(None, {"v0": first[:1]})
         np.testing.assert_allclose(result, first[:1] @ first @ second, atol=1e-6)

@@ -65,9 +65,11 @@ def write(size: int, folder: Path, dtype: str = "float32", form: str = "keras") 
     """`form` is `keras` or `h5`. Keras stores no float8."""
     count = size // (ELEMENTS * element_bytes(dtype))
     settings = {"units": WIDTH, "use_bias": False, "dtype": _INT8 if dtype == "int8" else dtype}
-    dense = (layer("Dense", f"fc{n}", **settings) | {"module": "keras.layers"} for n in range(count))
-    config = sequential([None, WIDTH], *dense) | {"module": "keras"}
-    config["config"]["layers"][0]["module"] = "keras.layers"
+    config = sequential([None, WIDTH], *(layer("Dense", f"fc{n}", **settings) for n in range(count)))
+    if form == "keras":
+        config |= {"module": "keras", "build_config": {"input_shape": [None, WIDTH]}}
+        for each in config["config"]["layers"]:
+            each["module"] = "keras.layers"
     with tempfile.NamedTemporaryFile() as outline:
         with h5py.File(outline.name, "w") as file:
             places = (

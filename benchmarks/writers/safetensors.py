@@ -7,7 +7,7 @@ import struct
 from itertools import islice
 from pathlib import Path
 
-from benchmarks.writers.values import ELEMENTS, WIDTH, element_bytes, layers
+from benchmarks.writers.values import ELEMENTS, WIDTH, element_bytes, layers, pruned
 
 _TYPES = {
     "float32": "F32",
@@ -18,8 +18,15 @@ _TYPES = {
 }
 
 
-def write(size: int, folder: Path, dtype: str = "float32", one_tensor: bool = False, shards: int = 1) -> None:
-    data, owners = layers(size, dtype), {}
+def write(
+    size: int,
+    folder: Path,
+    dtype: str = "float32",
+    one_tensor: bool = False,
+    shards: int = 1,
+    prune: bool = False,
+) -> None:
+    data, owners = map(pruned, layers(size, dtype)) if prune else layers(size, dtype), {}
     count = size // (ELEMENTS * element_bytes(dtype)) // shards
     rows = count * WIDTH if one_tensor else WIDTH
     step = rows * WIDTH * element_bytes(dtype)

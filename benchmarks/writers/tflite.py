@@ -14,7 +14,10 @@ _TYPES = TYPES | {"bfloat16": 18, "float8_e4m3fn": 21}
 
 
 def write(size: int, folder: Path, dtype: str = "float32", in_file: bool = False) -> None:
-    """The buffers follow the flatbuffer, as in every file over 2 GiB, unless they are `in_file`."""
+    """The buffers follow the flatbuffer, as in every file over 2 GiB, unless they are `in_file`.
+
+    The schema has float8, though LiteRT cannot cast or dequantise it.
+    """
     net, step = Net(1, WIDTH), ELEMENTS * element_bytes(dtype)
     for n in range(size // step):
         fields = {1: np.int8(_TYPES[dtype])} | (scales(*channel_scales(n)) if dtype == "int8" else {})

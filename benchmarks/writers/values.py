@@ -33,6 +33,13 @@ def layers(size: int, dtype: str = "float32") -> Iterator[bytes]:
     return (np.roll(stored, number).tobytes() for number in range(size // stored.nbytes))
 
 
+def pruned(layer: bytes) -> bytes:
+    """With a third of its rows zero, which gives the search for holes hundreds of runs to follow."""
+    rows = np.frombuffer(layer, np.uint8).reshape(WIDTH, -1).copy()
+    rows[1::3] = 0
+    return rows.tobytes()
+
+
 def channel_scales(layer: int) -> np.ndarray:
     """For int8: one for each of the layer's outputs."""
     return np.random.default_rng(layer).uniform(0.0005, 0.001, WIDTH).astype(np.float32)
