@@ -52,11 +52,22 @@ function select(at) {
   load(panel, "panel", { view: state.view, scope: state.scope, at }).then(() => (panel.scrollTop = 0));
 }
 
+// Only the browser knows how wide a name is in its font. Measuring all of them first takes a single layout.
+function narrowLongNames(world) {
+  const room = Number(world.dataset.textWidth);
+  const tooWide = [...world.querySelectorAll(".box text")].filter((text) => text.getComputedTextLength() > room);
+  for (const text of tooWide) {
+    text.setAttribute("textLength", room);
+    text.setAttribute("lengthAdjust", "spacingAndGlyphs");
+  }
+}
+
 // `near` is the position of a node to bring into view, where none is chosen.
 async function draw(fields, near) {
   const hadFocus = explorer.contains(document.activeElement);
   if (!(await load(stage, "drawing", fields))) return;
   const canvas = stage.querySelector(".canvas");
+  narrowLongNames(canvas.querySelector(".world"));
   const { scope, at, open } = canvas.dataset;
   state = { view: fields.view, scope, open };
   select(at);
