@@ -1,5 +1,7 @@
 """Where a model's bytes and multiply-accumulates go."""
 
+import heapq
+from array import array
 from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
@@ -50,14 +52,21 @@ def costs_of(tensors: Iterable[TensorEntry], graph: GraphIndex | None) -> Costs:
 
 def _node_costs(graph: GraphIndex) -> tuple[Ranking, dict[str, str | None]]:
     """The MACs, and each operator's category. Nodes of one name in one graph count as the first of them."""
-    categories, macs = {}, Counter[int]()
-    firsts: dict[tuple[int, str | None], int] = {}
+    categories, macs, firsts = {}, list(graph.macs), array("i")
+    repeated: dict[tuple[int, str | None], int] = {}
     for scope in graph.scopes:
         for node in scope.nodes:
             op, category = graph.kind_of(node)
             categories[op] = category
-            if graph.macs[node]:
-                macs[firsts.setdefault((graph.names.of(node)[0], scope.graph_path), node)] += graph.macs[node]
-    top = dict(macs.most_common(_TOP))
-    layers = (Layer(link.name, True, link.scope.graph_path) for link in graph.links([*top]))
-    return Ranking(list(zip(layers, top.values(), strict=True)), macs.total()), categories
+            if not macs[node]:
+                continue
+            (name,) = graph.names.of(node)
+            is_repeated = len(graph.names.holders(name)) > 1
+            if is_repeated and (first := repeated.setdefault((name, scope.graph_path), node)) != node:
+                macs[first] += macs[node]
+            else:
+                firsts.append(node)
+    nodes = heapq.nlargest(_TOP, firsts, key=macs.__getitem__)
+    layers = (Layer(link.name, True, link.scope.graph_path) for link in graph.links(nodes))
+    top = [(layer, macs[node]) for layer, node in zip(layers, nodes, strict=True)]
+    return Ranking(top, sum(graph.macs)), categories

@@ -16,8 +16,8 @@ _FLOW_BYTES = 20 * 2**20
 
 
 def _within(limit: int) -> LRUCache[Hashable, GraphIndex | Flow]:
-    """What is larger than the limit is kept too, alone."""
-    return LRUCache(limit, lambda value: min(value.nbytes, limit))
+    """What is larger than the limit is kept too, and viewing a small graph does not push it out."""
+    return LRUCache(limit, lambda value: min(value.nbytes, limit * 3 // 4))
 
 
 def graph_index(analysis_id: int, view: GraphKind, part: int) -> GraphIndex | None:

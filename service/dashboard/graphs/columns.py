@@ -1,5 +1,7 @@
 """Containers that keep something for each item of a graph, with no Python object for each."""
 
+from __future__ import annotations
+
 import zlib
 from array import array
 from bisect import bisect_left, bisect_right
@@ -71,7 +73,8 @@ class Names:
         keys = np.asarray(self.keys)
         order = np.argsort(keys, kind="stable")
         self._sorted_keys = array("q", keys[order].tobytes())
-        self._sorted_items = int_array(np.searchsorted(self._starts, order, side="right") - 1)
+        self._sorted_items = memoryview(int_array(np.searchsorted(self._starts, order, side="right") - 1))
+        """A slice of it copies nothing, though a name may be that of every item."""
 
     def places(self, item: int) -> range:
         """Of the item's names in `keys`."""
@@ -96,7 +99,7 @@ class Names:
         return nbytes_of(self.keys, self._starts, self._sorted_keys, self._sorted_items)
 
 
-def int_array(numbers: np.ndarray[Any, Any]) -> Sequence[int]:
+def int_array(numbers: np.ndarray[Any, Any]) -> array[int]:
     """Python reads single numbers from this several times as fast as from NumPy."""
     return array("i", numbers.astype(np.intc).tobytes())
 

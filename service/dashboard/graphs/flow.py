@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from service.dashboard.graphs.columns import int_array
-from service.dashboard.graphs.folding import Group, fold
+from service.dashboard.graphs.folding import Group, bytes_of, fold
 from service.dashboard.graphs.index import GraphIndex, Scope
 from service.dashboard.graphs.scopes import nodes_within
 
 NO_VALUE = -1
-_NODE_BYTES = 150
-"""About what a node's share of the groups takes."""
+_FLOW_BYTES, _OUTSIDE_BYTES = 1000, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +35,8 @@ class Flow:
 
     @property
     def nbytes(self) -> int:
-        return self.arrows.nbytes + _NODE_BYTES * (len(self.ranks) + 10)
+        arrays = self.arrows.nbytes + self.ranks.nbytes + self.is_hidden.nbytes
+        return _FLOW_BYTES + arrays + _OUTSIDE_BYTES * len(self.outside) + bytes_of(self.top)
 
 
 def flow_of(index: GraphIndex, scope: Scope, kept: Set[int]) -> Flow:
@@ -53,7 +53,7 @@ def flow_of(index: GraphIndex, scope: Scope, kept: Set[int]) -> Flow:
     is_hidden[targets] = is_hidden[sources[targets >= scope.node_count]] = False
     is_hidden = is_hidden[: scope.node_count]
     inputs = {key for item in scope.inputs for key in index.writes.of(item)}
-    for position in np.flatnonzero(is_hidden):
+    for position in np.flatnonzero(is_hidden).tolist():
         item = scope.items[position]
         is_constant = index.is_constant(item) and inputs.isdisjoint(index.writes.of(item))
         is_hidden[position] = is_constant and item not in kept

@@ -16,6 +16,7 @@ _WIDEST = 150
 """More parts than this in one group are gathered into runs."""
 _RUN = 40
 _DEEPEST = 12
+_GROUP_BYTES, _PART_BYTES = 220, 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,8 @@ def _parts(
         if len(inner) > 0.6 * total or len(inner) == len(members):
             parts += within
         else:
-            parts.append(Group(title, inner, within))
+            # Most groups hold only nodes, and one array then does for both.
+            parts.append(Group(title, inner, inner if within == list(inner) else within))
     return _in_runs(parts, names)
 
 
@@ -85,6 +87,13 @@ def _in_runs(parts: Sequence[Group | int], names: Sequence[str]) -> Sequence[Gro
         length = min(_RUN, math.isqrt(len(parts)))
         parts = [run_of(parts[start : start + length]) for start in range(0, len(parts), length)]
     return parts
+
+
+def bytes_of(parts: Sequence[Group | int]) -> int:
+    """About how much memory they take."""
+    groups = (part for part in parts if isinstance(part, Group))
+    inner = (_GROUP_BYTES + len(g.title) + 4 * len(g.members) + bytes_of(g.parts) for g in groups)
+    return sum(inner) + (0 if isinstance(parts, array) else _PART_BYTES * len(parts))
 
 
 def members_of(part: Group | int) -> Sequence[int]:

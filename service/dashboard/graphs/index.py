@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from audit.report import Dims, NodeEntry, Port
 from service.dashboard.graphs.columns import Names, Records, nbytes_of
@@ -15,8 +16,8 @@ from service.dashboard.graphs.stream import JsonStream
 
 BREAK = "\0"
 """Between an item's words. No stored text has it."""
-_SCOPE_BYTES, _ENTRY_BYTES = 700, 200
-"""About what Python takes for a scope, and for an entry of a small table."""
+_SCOPE_BYTES, _ENTRY_BYTES, _MACS_BYTES = 700, 200, 24
+"""About what Python takes for a scope, for an entry of a small table, and on average for an item's MACs."""
 
 
 @dataclass(eq=False, slots=True)
@@ -38,12 +39,18 @@ class Scope:
     """Its items and those of all graphs inside it."""
     path: str = ""
     """Empty for the main graph, `f2` for a function, `7.1` for the second subgraph of node 7. They nest."""
-    title: str = "Main graph"
     parent: Scope | None = None
     owner: int | None = None
     """The node that holds it. It then sees the values of its parent, which a function does not."""
+    owner_name: str = ""
     number: int = 0
     """Its place in `scopes`."""
+
+    @property
+    def title(self) -> str:
+        if self.owner is not None:
+            return f"{self.owner_name}: {self.name}"
+        return self.name if self.parent else "Main graph"
 
     @property
     def nodes(self) -> Sequence[int]:
@@ -114,7 +121,7 @@ class GraphIndex:
         self.nbytes = (
             sum(column.nbytes for column in columns)
             + nbytes_of(*numbers)
-            + 24 * len(self.macs)
+            + _MACS_BYTES * len(self.macs)
             + _SCOPE_BYTES * len(self.scopes)
             + _ENTRY_BYTES * (len(self.kinds) + len(self.shapes))
             + sum(map(len, self.docs.values()))
@@ -140,7 +147,8 @@ class GraphIndex:
             for value in self.writes.of(item):
                 shown.pop(value, None)
         items, span = nodes + array("i", shown.values()) + outputs, range(first, len(self.macs))
-        return Scope(fields["name"], fields.get("path"), items, len(nodes), inputs, outputs, span)
+        name = sys.intern(fields["name"])
+        return Scope(name, fields.get("path"), items, len(nodes), inputs or (), outputs, span)
 
     def _read_node(self, stream: JsonStream) -> int:
         """A node with subgraphs may hold most of the model, so it is read field by field."""
@@ -154,7 +162,7 @@ class GraphIndex:
                 inner = [self._read_graph(stream) for _ in stream.items()]
             else:
                 node[key] = stream.value()
-        return self._add_node(node, inner)
+        return self._add_node(cast(NodeEntry, node), inner)
 
     def _add_node(self, node: NodeEntry, inner: list[Scope]) -> int:
         outputs = [edge["name"] for edge in node["outputs"]]
@@ -167,7 +175,7 @@ class GraphIndex:
         self.parameters.append(node["parameters"])
         self.macs.append(0 if inner else node["macs"] or 0)
         for scope in inner:
-            scope.title, scope.owner = f"{node['name']}: {scope.name}", item
+            scope.owner, scope.owner_name = item, node["name"]
             self.inner[item] = inner
         return item
 
@@ -195,7 +203,7 @@ class GraphIndex:
 
     def _place_scopes(self) -> None:
         for n, function in enumerate(self.functions):
-            function.path, function.title, function.parent = f"f{n}", function.name, self.scopes[0]
+            function.path, function.parent = f"f{n}", self.scopes[0]
         for number, scope in enumerate(self.scopes):
             scope.number = number
             for item in scope.inputs:
