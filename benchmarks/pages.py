@@ -35,14 +35,16 @@ _WARM_UP = 400
 _ENOUGH_SECONDS = 0.4
 _LEFT_OVER = 30 * MIB
 """A web process that has kept this much is replaced, with whatever it has cached."""
+_IN_ONE_VISIT = "/graph/"
+"""These routes share one new process. The first, a drawing, pays for the index that the others use."""
 _POLICY = 'allowed_dtypes = ["float32"]'
 """It has a rule that looks at every tensor."""
 
 _QUERIES = {
     "/audits/{id}/tensors": ["", "q=1&sort=name"],
     "/audits/{id}/waiver-warnings": ["rule=weights.nan&subject=a", "rule=policy.dtype&subject=a"],
-    "/audits/{id}/graph/drawing": ["", "node=block77/fc"],
-    "/audits/{id}/graph/panel": ["", "at=308"],
+    "/audits/{id}/graph/drawing": ["", "open={group}", "node=block77/fc"],
+    "/audits/{id}/graph/panel": ["", "at=308", "at={size}"],
     "/audits/{id}/graph/matches": ["q=block77/fc", "q=b"],
     "/api/v1/audits/{id}/report": [f"format={name}" for name in FORMS],
     "/api/v1/audits/{id}/tensors": ["", "format=csv"],
@@ -52,6 +54,7 @@ _QUERIES = {
 """Any other route of an audit is asked for with no query."""
 _KINDS = {
     "diff": "/diff|/compare",
+    "clicks in the graph": "/graph/panel",
     "graph": "/graph",
     "exports": "format=",
     "API": "^/api/",
@@ -104,11 +107,14 @@ class _Web:
         csrf_token = re.findall(r'name="csrf_token" value="([^"]+)"', client.get("/login").text)[0]
         client.post("/login", data={"token": ADMIN_TOKEN, "csrf_token": csrf_token})
 
-    def process(self) -> _Process:
-        if self._process and self._process.has_grown():
-            self.service.stop_web()
-            self.service.start_web()
-            self._process = None
+    def restart(self) -> None:
+        self.service.stop_web()
+        self.service.start_web()
+        self._process = None
+
+    def process(self, *, keep: bool = False) -> _Process:
+        if self._process and self._process.has_grown() and not keep:
+            self.restart()
         self._process = self._process or _Process(self.service.process.descendants()[0])
         return self._process
 
@@ -133,7 +139,7 @@ class _Web:
         return _Usage(seconds, max(first.growth, rest.growth)), self._usage(route, warm_up, small, count + 1)
 
     def _usage(self, route: str, warm_up: _Audit, audit: _Audit, count: int) -> _Usage:
-        process = self.process()
+        process = self.process(keep=_IN_ONE_VISIT in route)
         self.get(route.format(**warm_up))
         process.reset()
         for _ in range(count):
@@ -155,7 +161,7 @@ def pages(
     With SQLite, the database's work is the web process's too.
     """
     for unit in models:
-        routes = [r for r in _routes() if re.search(only, r) and (unit == "nodes" or _kind(r) != "graph")]
+        routes = [r for r in _routes() if re.search(only, r) and (unit == "nodes" or "/graph" not in r)]
         with installation(database) as service, _client(service) as client:
             web, audits = _Web(service, client), []
             for size in (_WARM_UP, *sizes):
@@ -163,7 +169,11 @@ def pages(
                 audits.append(audit)
                 if size == sizes[0]:
                     yield _worker_row(service, f"{size:,} {unit}", audit, worker)
-            usages = {route: web.measure(route, *audits) for route in routes}
+            visit = [route for route in routes if _IN_ONE_VISIT in route]
+            usages = {route: web.measure(route, *audits) for route in routes if route not in visit}
+            if visit:
+                web.restart()
+                usages |= {route: web.measure(route, *audits) for route in visit}
         for kind in reversed(_KINDS):
             own = [route for route in routes if _kind(route) == kind]
             own.sort(key=lambda route: -_share_of_limit(*usages[route]))
@@ -240,7 +250,9 @@ def _audited(web: _Web, unit: str, size: int, routes: Sequence[str]) -> tuple[_A
     if compares:
         web.wait_for(f"{route}/diff?basis=values&wait=60")
     tensor = web.client.get(f"{route}/tensors?limit=1").json()["items"][0]["name"]
-    return {"id": audit_id, "file": path.name, "tensor": tensor}, usage
+    groups = re.findall(r'data-group="(\w+)"', web.client.get(f"/audits/{audit_id}/graph/drawing").text)
+    graph = {"size": size, "group": groups[0]} if unit == "nodes" else {}
+    return {"id": audit_id, "file": path.name, "tensor": tensor, **graph}, usage
 
 
 def _worker_row(service: Service, what: str, audit: _Audit, usage: _Usage) -> Row:
