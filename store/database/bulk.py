@@ -47,7 +47,7 @@ def among(key: ColumnElement[int] | QueryableAttribute[int], ids: Iterable[int])
     return key.in_(bindparam(None, sorted(ids), key.type, literal_execute=True))
 
 
-def ids_by_label(session: Session, rows: Select[Any]) -> defaultdict[Any, set[int]]:
+def ids_by_label(session: Session, rows: Select[int, Any]) -> defaultdict[Any, set[int]]:
     """From a query of ids and their labels. The ids come as one text, since thousands of rows are slow."""
     key, label = rows.subquery().c
     query = select(label, func.aggregate_strings(cast(key, Text), ",")).group_by(label)
