@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -45,7 +46,7 @@ class PartSender:
     ) -> None:
         self._server, self._path, self._sha256, self._size, self._read = server, path, sha256, size, read
         self._route = f"blobs/{sha256}/partial"
-        self._part_bytes = min(max(size // _PARTS, _MIN_PART_BYTES), _MAX_PART_BYTES)
+        self._part_bytes = min(max(math.ceil(size / _PARTS), _MIN_PART_BYTES), _MAX_PART_BYTES)
         self._announced = 0
         self.skipped = size
         """The first bytes, which this sender never had to send."""

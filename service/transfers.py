@@ -1,11 +1,13 @@
 """Limits the uploads and downloads under way. Each keeps a thread for as long as its client likes."""
 
 import io
+import socket
 import threading
 from contextlib import ExitStack
 from typing import IO, Any
 
 from flask import Flask, Response, g, request
+from gunicorn.http.body import LengthReader  # type: ignore[import-untyped]
 from gunicorn.http.errors import ParseException  # type: ignore[import-untyped]
 from werkzeug.exceptions import BadRequest, RequestTimeout, ServiceUnavailable
 
@@ -31,10 +33,26 @@ class _Limit:
         request.environ[_SLOTS].callback(self._free.release)
 
 
+class _SocketBody(io.RawIOBase):
+    """A body of known length, straight from the socket. gunicorn's reader copies each byte many times."""
+
+    def __init__(self, reader: LengthReader, client: socket.socket) -> None:
+        self._client, self._left = client, reader.length
+        self._read_ahead = io.BytesIO(reader.unreader.take_buffered())
+
+    def readinto(self, buffer: Any, /) -> int:
+        view = memoryview(buffer)[: self._left]
+        done = self._read_ahead.readinto(view)
+        while done < len(view) and (count := self._client.recv_into(view[done:])):
+            done += count
+        self._left -= done
+        return done
+
+
 class _StreamedBody(io.RawIOBase):
     """Takes its place at the first read, so that a refusal that needs no body comes before a 503."""
 
-    def __init__(self, source: IO[bytes], uploads: _Limit, anonymous: _Limit) -> None:
+    def __init__(self, source: IO[bytes] | _SocketBody, uploads: _Limit, anonymous: _Limit) -> None:
         self._source, self._uploads, self._anonymous = source, uploads, anonymous
         self._has_slot = False
 
@@ -43,7 +61,7 @@ class _StreamedBody(io.RawIOBase):
             (self._uploads if "caller" in g else self._anonymous).take_slot()
             self._has_slot = True
         try:
-            return self._source.read(size)
+            return self._source.read(size) or b""
         except (BlockingIOError, TimeoutError):
             raise RequestTimeout("The upload stalled.") from None
         except (OSError, ParseException):
@@ -64,7 +82,10 @@ def limit_transfers(app: Flask) -> None:
     def with_slots(environ: dict[str, Any], start_response: Any) -> Any:
         environ[_SLOTS] = ExitStack()
         if environ["gunicorn.socket"].streams_body:
-            environ["wsgi.input"] = _StreamedBody(environ["wsgi.input"], uploads, anonymous)
+            source = environ["wsgi.input"]
+            if isinstance(source.reader, LengthReader):
+                source = _SocketBody(source.reader, environ["gunicorn.socket"])
+            environ["wsgi.input"] = _StreamedBody(source, uploads, anonymous)
         return inner(environ, start_response)
 
     def admit_download(response: Response) -> Response:
