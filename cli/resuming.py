@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
+from typing import Any
 
 import click
 import httpx
 
 from audit.exports.plain import printable
 from audit.phrases import size_text
-from cli.client import Outage, Refused, Server
+from cli.client import Outage, Refused, Server, reason_of
 from cli.options import NoVerdict
 
 MIN_BYTES = 2**24
@@ -89,9 +90,11 @@ class PartSender:
         while position < self._size:
             self.skipped = min(self.skipped, position)
             start, end = position, min(position + self._part_bytes, self._size)
-            part = {"params": {"offset": start}, "headers": body_headers(end - start)}
+            part: dict[str, Any] = {"params": {"offset": start}, "headers": body_headers(end - start)}
             body = partial(self._read, start, end)
-            if reply := self._server.attempt(outage, "PATCH", self._route, body=body, **part):
+            # 400 is the server's answer to a body that a proxy cut short.
+            reply = self._server.attempt(outage, "PATCH", self._route, body=body, allow=400, **part)
+            if reply and reply.is_success:
                 if (position := self._received(reply)) < end:
                     raise Refused("The server did not keep a part.", HTTPStatus.CONFLICT)
             elif has_blob(self._server, self._sha256):
@@ -100,6 +103,8 @@ class PartSender:
                 position = self._position()
             if position > start:
                 outage = Outage()
+            elif reply:
+                raise Refused(f"A part of {self._path} was refused. {reason_of(reply)}", reply.status_code)
             else:
                 self._part_bytes = max(self._part_bytes // 2, _MIN_PART_BYTES)
         return True

@@ -4,6 +4,7 @@ A partial blob belongs to the token that began it. It is no blob until it is who
 """
 
 import errno
+import re
 import secrets
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,7 @@ MAX_FOR_TOKEN = 100
 UPLOADS_FOR_TOKEN = 4
 """Those of one token may add up to this many of the largest upload."""
 
+_NAME = re.compile(r"[0-9a-f]{32}")
 _IDLE = timedelta(minutes=10)
 _TOUCH_PRECISION = timedelta(minutes=1)
 _EXPIRED_FOR_REQUEST = 2
@@ -176,7 +178,7 @@ def _expired(database: Database, at_most: int | None) -> Sequence[str]:
 
 def collect(database: Database, blobs: Blobs, *, dry_run: bool) -> int:
     """Drops those that have expired, and old content that has no row. Gives their number."""
-    idle = set(blobs.partials.idle(now() - LIFETIME))
+    idle = set(filter(_NAME.fullmatch, blobs.partials.idle(now() - LIFETIME)))
     with database.read() as session:
         idle -= set(session.scalars(select(PartialBlob.name)))
     names = idle.union(_expired(database, None))

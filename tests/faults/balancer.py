@@ -1,6 +1,7 @@
 """A load balancer that buffers request bodies, as nginx does by default."""
 
 import itertools
+import socket
 import threading
 from contextlib import closing
 from http.client import HTTPConnection
@@ -8,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Balancer:
-    """Passes each request that arrives whole to the next of `ports`. `change` may alter its body."""
+    """Passes each request that arrives whole to the next of `ports`. `change` may alter or cut its body."""
 
     def __init__(self, *ports, change=lambda method, body: body):
         turns = itertools.cycle(ports)
@@ -19,7 +20,10 @@ class Balancer:
                 if len(body := self.rfile.read(length)) < length:
                     return
                 with closing(HTTPConnection("127.0.0.1", next(turns))) as upstream:
-                    upstream.request(self.command, self.path, change(self.command, body), dict(self.headers))
+                    body = change(self.command, body)
+                    upstream.request(self.command, self.path, body, dict(self.headers))
+                    if len(body) < length:
+                        upstream.sock.shutdown(socket.SHUT_WR)
                     reply = upstream.getresponse()
                     content = reply.read()
                 self.send_response_only(reply.status)

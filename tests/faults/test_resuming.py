@@ -3,6 +3,7 @@
 import hashlib
 import signal
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -12,10 +13,12 @@ import weighbridge as api
 from cli.resuming import MIN_BYTES
 from tests.auditing import write_files
 from tests.cli.relay import Relay
-from tests.cli.running import weighbridge
+from tests.cli.running import environment, weighbridge
 from tests.faults.balancer import Balancer
+from tests.programs import program
 from tests.servers import ADMIN_TOKEN, Cluster, Service, eventually, unique
 from tests.service.uploads import noise, tensors
+from tests.test_docs import blocks
 
 
 @pytest.fixture(scope="module", params=["folder", "bucket"])
@@ -136,6 +139,24 @@ def test_if_parts_always_arrive_damaged_the_file_is_sent_whole(hosts, model):
         hosts[0].port, change=lambda method, body: body[::-1] if method == "PATCH" else body
     ) as front:
         model.assert_audited(hosts[0], model.upload(front.url))
+
+
+@with_one_storage
+def test_parts_that_are_cut_between_the_proxy_and_the_server_add_up(hosts, model):
+    with Balancer(hosts[0].port, change=lambda _, body: body[:900_000]) as front:
+        model.assert_audited(hosts[0], model.upload(front.url))
+
+
+@with_one_storage
+def test_the_example_of_the_manual_sends_the_rest(hosts, model, tmp_path):
+    program("curl"), program("jq")
+    (tmp_path / "net.bin").write_bytes(model.data)
+    model.send_first(hosts[0], model.data[:-1000])
+    (script,) = (block for block in blocks("docs/api.md", "sh") if "/partial" in block)
+    with Relay(hosts[0].port) as relay:
+        variables = environment(WEIGHBRIDGE_URL=relay.url, WEIGHBRIDGE_TOKEN=ADMIN_TOKEN)
+        subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=variables, check=True)
+    assert (hosts[0].api.head(model.route).status_code, relay.sent < 5000) == (200, True)
 
 
 def test_senders_of_one_blob_at_once_all_succeed(hosts, model):

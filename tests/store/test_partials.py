@@ -121,11 +121,13 @@ def test_those_that_expired_go_with_the_next_upload_or_with_gc(sender):
 
 def test_gc_removes_content_without_a_row_once_it_is_old(sender, monkeypatch):
     sender.begin(b"left by a crash", 4)
+    sender.blobs.partials.create("foreign")
+    sender.blobs.partials.append("foreign", 0, [b"not ours"])
     with sender.database.write() as session:
         session.execute(delete(PartialBlob))
     assert partials.collect(*sender.both, dry_run=False) == 0
     monkeypatch.setattr(partials, "now", lambda: now() + timedelta(hours=25))
-    assert (partials.collect(*sender.both, dry_run=False), sender.stored()) == (1, set())
+    assert (partials.collect(*sender.both, dry_run=False), sender.stored()) == (1, {"foreign"})
 
 
 def test_at_a_tokens_limit_only_an_idle_one_makes_room(sender, monkeypatch):
