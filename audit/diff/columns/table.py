@@ -41,7 +41,8 @@ def in_batches(*columns: Array) -> Iterator[tuple[Any, ...]]:
 
 def _numbered(keys: Iterable[Hashable]) -> Array:
     """Equal keys get equal numbers."""
-    return np.fromiter(map(defaultdict(count().__next__).__getitem__, keys), np.int32)
+    numbers: dict[Hashable, int] = defaultdict(count().__next__)
+    return np.fromiter(map(numbers.__getitem__, keys), np.int32)
 
 
 class Table:
