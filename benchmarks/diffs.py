@@ -23,7 +23,7 @@ _BY_VALUES = {
         ("its float16 cast", {"dtype": "float16"}, 2),
     ],
     "bfloat16": [("a fine-tune", {"tuned": True}, 2)],
-    "float16": [("its Q8_0 GGUF", {"dtype": "q8_0"}, None)],
+    "float16": [("a fine-tune", {"tuned": True}, 2), ("its Q8_0 GGUF", {"dtype": "q8_0"}, None)],
 }
 _BY_FIGURES = {
     "all changed": {"tuned": True},

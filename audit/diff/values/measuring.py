@@ -17,8 +17,9 @@ from audit.diff.values.views import Box, View, tile_shape, tiles
 from audit.diff.weights import ValueDifference
 from parsers.reading import Array, pattern_values
 
-_RUN = 2**16
-"""Elements compared at a time, few enough to stay in cache."""
+_RUN = 2**18
+"""Elements compared at a time. With fewer, threads spend their time handing over the interpreter's lock."""
+_TRIAL = 2**16
 _TILE = 2**22
 """Elements read at a time where the two are stored in different orders, so that each read is still long."""
 _LARGE_TILES = threading.Semaphore(2)
@@ -153,9 +154,9 @@ def measure(source: Source, first: View, second: View, trial: bool = False) -> T
             measurement.add(read, tile, run)
         return ours.count
 
-    if trial and first.count > _RUN:
+    if trial and first.count > _TRIAL:
         start = _Measurement(first, second)
-        add(start, next(tiles(tile_shape(first.shape, strides, limit), nearer, _RUN)))
+        add(start, next(tiles(tile_shape(first.shape, strides, limit), nearer, _TRIAL)))
         if start.rounding.refuted:
             return Tally(explained=False, finished=False)
     measurement = _Measurement(first, second)

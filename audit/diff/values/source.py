@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
@@ -18,13 +20,16 @@ from parsers.model import Tensor
 from parsers.reading import Array, Reader, decode, is_row_major, span
 
 PROBES = 256
-_DECODED = 2**16
-"""Elements decoded at a time, few enough to stay in cache."""
+_DECODED = 2**18
+"""Elements decoded at a time."""
 _WHOLE_ENCODED = 2**21
 """Decoding costs much for each call, so larger encoded tensors are read at once than plain ones."""
 _KEPT_BYTES = 24 * 2**20
+_KEPT_PROBES = 32
 _GAP = 256
 """Reading so many elements too many costs less than another call."""
+_SCATTERED = threading.Lock()
+"""Two threads that both make short reads hand over the interpreter's lock at each, and gain nothing."""
 _Result = TypeVar("_Result")
 
 
@@ -82,6 +87,7 @@ class Source:
         self._reader, self._work, self._element_bytes = reader, work, element_bytes
         self._kept: dict[Weight, Values] = {}
         self._kept_bytes = 0
+        self._probed: dict[tuple[Weight, bytes], Array] = {}
 
     def advance(self, elements: int) -> None:
         self._work.advance(int(elements * self._element_bytes))
@@ -103,7 +109,9 @@ class Source:
         """Runs of values, end to end."""
         tensor = _storage(weight.tensor)
         if _is_plain(tensor):
-            return Values(_plain_values(tensor, self._reader.gather(tensor, starts.tolist(), length)), None)
+            with _SCATTERED if starts.size > 1 else nullcontext():
+                stored = self._reader.gather(tensor, starts.tolist(), length)
+            return Values(_plain_values(tensor, stored), None)
         values, steps, filled = None, None, 0
         for start in starts.tolist():
             for at, stored in self._reader.run(tensor, start, start + length, _DECODED):
@@ -163,5 +171,14 @@ class Source:
         if whole := self._whole(view.weight):
             values: Array = whole.values[offsets]
         else:
-            values = self._runs(view.weight, offsets, 1).values
+            values = self._scattered(view.weight, offsets)
         return values.real.astype(np.float32)
+
+    def _scattered(self, weight: Weight, offsets: Array) -> Array:
+        """The last few are kept, since each layout of a pair asks for the same values of one side."""
+        if (key := (weight, offsets.tobytes())) not in self._probed:
+            if len(self._probed) == _KEPT_PROBES:
+                self._probed.clear()
+            length = 2 if np.array_equal(offsets[::2] + 1, offsets[1::2]) else 1
+            self._probed[key] = self._runs(weight, offsets[::length], length).values
+        return self._probed[key]
