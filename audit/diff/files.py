@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self, cast
 
+import numpy as np
+
 from audit.cores import Progress
 from audit.diff.assembly import assemble
 from audit.diff.graphs.changes import GraphDiff
@@ -20,6 +22,8 @@ from audit.serialised import checked
 from audit.shapes import Shapes
 from audit.views import graph_view
 from parsers.model import Model
+
+_REUSED_BYTES = 2**24
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,5 +69,7 @@ def diff_files(before: Opened, after: Opened, progress: Progress | None = None) 
     def graph_of(old: Description, new: Description, weights: WeightsDiff) -> GraphDiff:
         return compare_graphs(before.model_of(old), after.model_of(new), old, new, weights["tensors"])
 
+    # Once a block of this size has been freed, glibc reuses smaller ones and does not map each anew.
+    np.empty(_REUSED_BYTES, np.uint8)
     found = assemble("values", _with_all_metadata(before), _with_all_metadata(after), weights_of, graph_of)
     return cast(Diff, checked(cast(Analysis, in_memory(found))))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from audit.diff.columns.table import Array, Table
+from audit.diff.columns.table import AT_ONCE, Array, Table, in_pieces
 
 _EXACT = 1e-12
 """What summing in another order can change."""
 _ROOM = 1.01
 """So that the rounding of a bound rules nothing out."""
 _NEIGHBOURS = 32
-_AT_ONCE = 2**13
 
 
 def _rounding(table: Table, tensors: Array) -> Array:
@@ -49,15 +49,24 @@ def distances(table: Table, first: Array, second: Array) -> Array:
 
     Within one format and one type nothing was converted, so no rounding is allowed for.
     """
-    parts = (slice(start, start + _AT_ONCE) for start in range(0, len(first), _AT_ONCE))
-    return np.concatenate([np.empty(0), *(_distances(table, first[at], second[at]) for at in parts)])
+    return in_pieces(partial(_distances, table), first, second)
 
 
 def _bounds(table: Table, tensors: Array) -> Array:
-    """Rows of the maxima and the means, less and plus the furthest that they may move for a tensor's sake."""
+    """Each one's maximum and mean, less and plus the furthest that they may move for its sake."""
     reach = np.fmax(_summing(table, tensors)[:, None], _rounding(table, tensors)[:, 1:3]) * _ROOM
     figures = table.figures[tensors, 1:3]
-    return np.ascontiguousarray(np.hstack([figures - reach, figures + reach]).T)
+    return np.hstack([figures - reach, figures + reach])
+
+
+def _sorted(table: Table, ours: Array, theirs: Array) -> tuple[Array, Array, Array]:
+    """Those with figures, by size, deviation and mean; and where each of ours would come among theirs."""
+    known = ~np.isnan(table.figures).any(axis=1)
+    ours, theirs = ours[known[ours]], theirs[known[theirs]]
+    both = np.concatenate([ours, theirs])
+    order = np.lexsort((table.figures[both, 2], table.figures[both, 3], table.elements[both]))
+    is_theirs = order >= len(ours)
+    return both[order[~is_theirs]], both[order[is_theirs]], np.cumsum(is_theirs)[~is_theirs]
 
 
 def alike(table: Table, ours: Array, theirs: Array, every: bool) -> Iterator[tuple[Array, Array, Array]]:
@@ -65,13 +74,21 @@ def alike(table: Table, ours: Array, theirs: Array, every: bool) -> Iterator[tup
 
     Only those of one size that are nearest in deviation are looked at, so the time is linear.
     """
-    ours, theirs = (side[~np.isnan(table.figures[side]).any(axis=1)] for side in (ours, theirs))
-    both = np.concatenate([ours, theirs])
-    order = np.lexsort((table.figures[both, 2], table.figures[both, 3], table.elements[both]))
-    is_theirs = order >= len(ours)
-    ours, theirs = both[order[~is_theirs]], both[order[is_theirs]]
-    places, sizes = np.cumsum(is_theirs)[~is_theirs], table.elements[theirs]
-    our_bounds, their_bounds = _bounds(table, ours), _bounds(table, theirs)
+    if not len(ours):
+        return
+    ours, theirs, places = _sorted(table, ours, theirs)
+    for start in range(0, len(ours), AT_ONCE):
+        own = places[start : start + AT_ONCE]
+        first = max(own[0] - _NEIGHBOURS, 0)
+        near = theirs[first : own[-1] + _NEIGHBOURS]
+        yield from _among_neighbours(table, ours[start : start + AT_ONCE], near, own - first, every)
+
+
+def _among_neighbours(
+    table: Table, ours: Array, theirs: Array, places: Array, every: bool
+) -> Iterator[tuple[Array, Array, Array]]:
+    our_bounds, their_bounds = (in_pieces(partial(_bounds, table), side).T.copy() for side in (ours, theirs))
+    sizes = table.elements[theirs]
     start, stop = (np.searchsorted(sizes, table.elements[ours], side) for side in ("left", "right"))
     widest = min((stop - start).max(initial=0), _NEIGHBOURS)
     for offset in sorted(range(-widest, widest), key=abs):

@@ -12,7 +12,7 @@ from audit.diff import rows
 from audit.diff.columns.distances import alike
 from audit.diff.columns.moves import as_moved, moves
 from audit.diff.columns.pairing import agree, is_unreadable, pair
-from audit.diff.columns.table import NONE, Array, Table, in_batches
+from audit.diff.columns.table import NONE, Array, Table, in_batches, in_pieces
 from audit.diff.streamed import Streamed
 from audit.diff.weights import STATUSES, Elements, Lineage, Side, TensorChange, WeightsDiff
 from audit.report import Description
@@ -43,7 +43,8 @@ class _Changes:
         self.renamed = paired & (other != namesakes[own])
         self.weight = table.weight[own] | (paired & table.weight[other])
         # The order of `rows.rank`.
-        size = np.where(paired, np.nan_to_num(self._moves(np.arange(len(own)))[:, -1]), table.elements[own])
+        moved = in_pieces(lambda at: np.nan_to_num(self._moves(at)[:, -1]), np.arange(len(own)))
+        size = np.where(paired, moved, table.elements[own])
         self._order = np.lexsort((-size, ~self.weight, self.unreadable, self.status))
 
     def _moves(self, at: Array) -> Array:
@@ -53,7 +54,7 @@ class _Changes:
         return found
 
     def _rows(self) -> Iterator[TensorChange]:
-        table, names = self._table, self._table.names
+        table = self._table
 
         @lru_cache(maxsize=_BATCH)
         def note(first: int, second: int, unreadable: bool) -> str | None:
@@ -63,18 +64,21 @@ class _Changes:
         for start in range(0, len(self._order), _BATCH):
             at = self._order[start : start + _BATCH]
             tensors = self._own[at], self._other[at]
+            names, kinds = ([column[side] for side in tensors] for column in (table.names, table.kind))
             flags = (flag[at] for flag in (self._added, self.unreadable, self.renamed, self.weight))
-            fields = in_batches(*tensors, *(table.kind[side] for side in tensors), self.status[at], *flags)
+            fields = in_batches(
+                *names, table.nodes[tensors[0]], tensors[1] == NONE, *kinds, self.status[at], *flags
+            )
             for row, moved in zip(fields, as_moved(self._moves(at)), strict=True):
-                own, other, kind, other_kind, status, added, unreadable, renamed, weight = row
-                name, elements = names[own], table.kinds[kind].elements
-                layer = rows.layer_in(name) or table.nodes[own] or name
-                if other == NONE:
+                name, other, node, lone, kind, other_kind, status, added, unreadable, renamed, weight = row
+                elements = table.kinds[kind].elements
+                layer = rows.layer_in(name) or node or name
+                if lone:
                     yield rows.lone_row(name, elements, _SIDES[added], layer, weight, unreadable)
                     continue
                 yield {
                     "before": name,
-                    "after": names[other],
+                    "after": other,
                     "status": STATUSES[status],
                     "unreadable": unreadable,
                     "moved": moved,

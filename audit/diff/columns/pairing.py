@@ -38,7 +38,7 @@ def _closest_first(table: Table, ours: Array, theirs: Array, partners: Array) ->
     first, second, gaps = map(np.concatenate, zip(*found, strict=True))
     del found
     places = np.empty(len(table), np.int32)
-    places[np.argsort(np.array(table.names, object), kind="stable")] = np.arange(len(table))
+    places[np.argsort(table.names, kind="stable")] = np.arange(len(table))
     order, taken = np.lexsort((places[second], places[first], gaps)), bytearray(len(table))
     for old, new in in_batches(first[order], second[order]):
         if not taken[old] and not taken[new]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
 
 from audit.diff import rows
 from audit.diff.likeness import grid_of
@@ -21,6 +22,7 @@ NONE = -1
 """In place of a position or a number."""
 BATCH = 1024
 _FIGURES = itemgetter("min", "max", "mean", "std", "zeros", "nan", "inf")
+AT_ONCE = 2**13
 _LARGEST = 10**308
 
 
@@ -39,6 +41,21 @@ def in_batches(*columns: Array) -> Iterator[tuple[Any, ...]]:
         yield from zip(*(column[start : start + BATCH].tolist() for column in columns), strict=True)
 
 
+def in_pieces(compute: Callable[..., Array], *columns: Array) -> Array:
+    """`compute(*columns)`, with no large temporaries."""
+    starts = range(0, len(columns[0]) or 1, AT_ONCE)
+    return np.concatenate([compute(*(column[at : at + AT_ONCE] for column in columns)) for at in starts])
+
+
+def _contents(digests: Array) -> Array:
+    """From rows of two words, which are zero for no fingerprint."""
+    order = np.argsort(digests[:, 0])
+    steps = np.diff(digests[order], axis=0, prepend=np.zeros((1, 2), digests.dtype)).any(axis=1)
+    contents = np.empty(len(digests), np.int64)
+    contents[order] = np.cumsum(steps) + NONE
+    return contents
+
+
 def _numbered(keys: Iterable[Hashable]) -> Array:
     """Equal keys get equal numbers."""
     numbers: dict[Hashable, int] = defaultdict(count().__next__)
@@ -54,8 +71,8 @@ class Table:
         first, total = len(before["tensors"]), len(before["tensors"]) + len(after["tensors"])
         self.sides = np.arange(first, dtype=np.int32), np.arange(first, total, dtype=np.int32)
         self.across = before["format"] != after["format"]
-        self.names: list[str] = []
-        self.nodes: list[str | None] = []
+        # Lists would be walked at every full garbage collection.
+        self.names, self.nodes = np.empty(total, object), np.empty(total, object)
         self.figures = np.empty((total, 4))
         """Minimum, maximum, mean and deviation. NaN where the values could not be read."""
         self.specials = np.empty((total, 3), np.float64)
@@ -63,20 +80,21 @@ class Table:
         self.kind = np.empty(total, np.int32)
         self.weight, self.distinctive = np.empty(total, bool), np.empty(total, bool)
         kinds: dict[tuple[Any, ...], int] = defaultdict(count().__next__)
-        fingerprints = [np.array([b""])]
+        digests, at = np.empty((total, 2), np.uint64), slice(0, 0)
         for side in (before, after):
             entries, in_graph = iter(side["tensors"]), rows.has_graph(side)
             while batch := list(islice(entries, BATCH)):
-                at = slice(len(self.names), len(self.names) + len(batch))
-                self.names += [t["name"] for t in batch]
-                self.nodes += [t["node"] for t in batch]
+                at = slice(at.stop, at.stop + len(batch))
+                self.names[at] = [t["name"] for t in batch]
+                self.nodes[at] = [t["node"] for t in batch]
                 self.figures[at], self.specials[at] = np.hsplit(np.array([*map(_FIGURES, batch)], float), [4])
                 self.kind[at] = [kinds[t["dtype"], t["encoding"], (*t["shape"],), t["count"]] for t in batch]
                 self.weight[at] = [rows.is_weight(t, in_graph) for t in batch]
                 self.distinctive[at] = [*map(is_distinctive, batch)]
-                fingerprints.append(np.array([t["fingerprint"] or "" for t in batch], bytes))
+                found = (xxh3_128_digest(f.encode()) if (f := t["fingerprint"]) else bytes(16) for t in batch)
+                digests[at] = np.frombuffer(b"".join(found), np.uint64).reshape(-1, 2)
         np.nan_to_num(self.specials, copy=False, nan=NONE)
-        self.content = np.unique(np.concatenate(fingerprints), return_inverse=True)[1][1:] + NONE
+        self.content = _contents(digests)
         """Equal for equal fingerprints, and NONE for none."""
         self.kinds = [Kind(*kind) for kind in kinds]
         self.type = _numbered((kind.dtype, kind.encoding) for kind in self.kinds)[self.kind]

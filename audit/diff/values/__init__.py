@@ -15,15 +15,11 @@ from audit.report import Description
 from parsers.model import Model
 from parsers.reading import Reader
 
-_REUSED_BYTES = 2**24
-
 
 def compare_values(
     before: Model, after: Model, old: Description, new: Description, progress: Progress | None = None
 ) -> WeightsDiff:
     """`old` and `new` describe the two models, whose files must still be open."""
-    # Once a block of this size has been freed, glibc reuses smaller ones and does not map each anew.
-    np.empty(_REUSED_BYTES, np.uint8)
     with Reader() as reader, np.errstate(all="ignore"):
         sides = Side(before, old), Side(after, new)
         total = sum(weight.tensor.nbytes for side in sides for weight in side.weights if weight.readable)
