@@ -169,6 +169,8 @@ def pages(
                 audits.append(audit)
                 if size == sizes[0]:
                     yield _worker_row(service, f"{size:,} {unit}", audit, worker)
+            # What the uploads left in its caches would favour one size.
+            web.restart()
             visit = [route for route in routes if _IN_ONE_VISIT in route]
             usages = {route: web.measure(route, *audits) for route in routes if route not in visit}
             if visit:
