@@ -72,8 +72,9 @@ class StoredTensors:
         return len(self._positions)
 
     def __iter__(self) -> Iterator[TensorEntry]:
+        # One at a time: a parsed batch lives long enough to set off full garbage collections.
         for texts in self.texts():
-            yield from json.loads(f"[{','.join(texts)}]")
+            yield from map(json.loads, texts)
 
     def texts(self) -> Iterator[Sequence[str]]:
         """Batches of entries as they are stored: compact JSON in ASCII."""
