@@ -1,6 +1,7 @@
 """Runs the application under gunicorn. With no broker set, its one process also works the queues."""
 
 import errno
+import gc
 import logging
 import resource
 import signal
@@ -115,6 +116,8 @@ class _Server(BaseApplication):  # type: ignore[misc]
         if self._process.age == 1:
             sample = prepare_demo(context) if self._demo else []
             print(greeting(self._url, self._settings.data_dir, self._startup_token, sample), flush=True)
+        # Else each full collection goes through all that was imported, and a large page sets off several.
+        gc.freeze()
         return app
 
     def _after_fork(self, arbiter: Any, process: Any) -> None:
