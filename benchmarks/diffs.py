@@ -45,7 +45,15 @@ def _row(
     if limit:
         target = f"at most {limit}" + (f", under {most_bytes // MIB} MiB" if most_bytes else "")
         met = ratio <= limit and (not most_bytes or cost.peak_bytes < most_bytes)
-    return Row(work, str(cost), f"checking both: {other}", f"{ratio:.2f} times", target, met)
+    memory = f", {cost.peak_bytes / MIB:,.0f} MiB" if most_bytes else ""
+    return Row(
+        work,
+        f"{cost.seconds:.3g} s{memory}",
+        f"checking both: {other.seconds:.3g} s",
+        f"{ratio:.2f} times",
+        target,
+        met,
+    )
 
 
 def diff_values() -> Iterator[Row]:

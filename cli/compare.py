@@ -238,7 +238,7 @@ def diff(
     elif format_name == "markdown":
         show(changes.as_markdown(found, title, failures), for_people=False)
     else:
-        show(json.dumps(found, allow_nan=False) + "\n", for_people=False)
+        show(json.dumps(found, allow_nan=False, check_circular=False) + "\n", for_people=False)
         for failure in failures:
             click.echo(printable(failure), err=True)
     if failures:

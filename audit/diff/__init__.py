@@ -37,18 +37,18 @@ def streamed_diff(
 
     def graph_of(old: Description, new: Description, weights: WeightsDiff) -> GraphDiff:
         from audit.diff.graphs.comparison import compare_graphs
-        from audit.diff.graphs.stored import model_of
+        from audit.diff.graphs.stored import stored_model
 
         if model_hashes(old) and model_hashes(old) == model_hashes(new):
             return unchanged()
         sizes = (side["summary"][ops].values() for side in (old, new) for ops in ("ops", "function_ops"))
         if sum(map(sum, sizes)) > 2 * _QUICK_NODES:
             return unchanged("Graphs of this size are compared only in a diff by values.")
-        first, second = (
-            (views[0](old["entry"] or ""), views[1](new["entry"] or "")) if views else (None, None)
-        )
+        # A view takes several times the memory of its model, so only one is held at a time.
+        first = views and stored_model(views[0], old)
+        second = views and stored_model(views[1], new)
         if not first or not second:
             return unchanged("The graphs were not compared node by node, since reports do not hold them.")
-        return compare_graphs(model_of(first, old), model_of(second, new), old, new, weights["tensors"])
+        return compare_graphs(first, second, old, new, weights["tensors"])
 
     return assemble("figures", before, after, compare_figures, graph_of, parts)

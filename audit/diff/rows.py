@@ -99,7 +99,8 @@ def is_weight(tensor: TensorEntry, in_graph: bool) -> bool:
 
 def layer_in(name: str) -> str | None:
     """The layer that a name such as `head.weight` tells of."""
-    return name[: use.start()] or None if (use := _USE.search(name)) else None
+    use = _USE.match(name, max(name.rfind("."), name.rfind("/")))
+    return name[: use.start()] or None if use else None
 
 
 def without_swaps(pairs: Mapping[_Name, _Name]) -> dict[_Name, _Name]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from audit.report import Description, GraphEntry, GraphView, NodeEntry
@@ -42,8 +42,10 @@ def _graph(graph: GraphEntry, tensors: Mapping[str, Tensor]) -> Graph:
     )
 
 
-def model_of(view: GraphView, description: Description) -> Model:
+def stored_model(view_of: Callable[[str], GraphView | None], description: Description) -> Model | None:
     """It has no files, and its tensors have no data."""
+    if not (view := view_of(description["entry"] or "")):
+        return None
     tensors = {
         t["name"]: Tensor(t["name"], t["dtype"], tuple(t["shape"]), t["bytes"], None)
         for t in description["tensors"]
