@@ -61,7 +61,7 @@ def _bounds(table: Table, tensors: Array) -> Array:
 
 def _sorted(table: Table, ours: Array, theirs: Array) -> tuple[Array, Array, Array]:
     """Those with figures, by size, deviation and mean; and where each of ours would come among theirs."""
-    known = ~np.isnan(table.figures).any(axis=1)
+    known = ~np.isnan(table.figures[:, 3])
     ours, theirs = ours[known[ours]], theirs[known[theirs]]
     both = np.concatenate([ours, theirs])
     order = np.lexsort((table.figures[both, 2], table.figures[both, 3], table.elements[both]))
