@@ -33,7 +33,9 @@ class Shifted(Quantised):
             total: Array = values + shifts._scales(start, values.size)
             return total
 
-        return replace(scaled, encoding=replace(inner, decode=shifted, parameters=inner.key + shifts._key()))
+        # The inner encoding's channels describe the values without their shifts.
+        encoding = replace(inner, decode=shifted, parameters=inner.key + shifts._key(), channels=None)
+        return replace(scaled, encoding=encoding)
 
 
 @dataclass(frozen=True, eq=False)

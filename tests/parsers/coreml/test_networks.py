@@ -75,6 +75,18 @@ def test_codes_are_packed_highest_bit_first_across_bytes(tmp_path):
     assert (tensor["dtype"], tensor["min"], tensor["max"], tensor["zeros"]) == ("uint3", 10, 70, 0)
 
 
+def test_the_figures_of_a_large_int8_weight_include_the_offset_of_each_channel(tmp_path):
+    codes = np.random.default_rng(0).integers(-127, 128, (64, 512)).astype(np.int8)
+    scales, offsets = np.arange(1, 65) / 1024, np.arange(64) + 20.0
+    settings = {"numberOfBits": 8, "linearQuantization": {"scale": scales, "bias": offsets}}
+    weights = {"int8RawValue": codes.tobytes(), "quantization": settings}
+    folder = save(tmp_path, network([dense(512, 64, weights=weights)], {"x": (512,)}))
+    (tensor,) = audit_folder(folder)["tensors"]
+    values = codes.T * scales + offsets
+    assert (tensor["min"], tensor["max"], tensor["zeros"]) == (values.min(), values.max(), 0)
+    assert (tensor["mean"], tensor["std"]) == pytest.approx((values.mean(), values.std()))
+
+
 @pytest.mark.parametrize(
     ("change", "rule", "words"),
     [
