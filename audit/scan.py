@@ -127,7 +127,7 @@ def scan(
         FileEntry(
             path=file.path,
             bytes=file.size,
-            sha256=hashes.get(file.path) or found.hashes[file],
+            sha256=hashes[file.path] if file.path in hashes else found.hashes[file],
             archive=file.archive.path if file.archive else None,
             auxiliary=file in model.auxiliary,
         )
