@@ -19,12 +19,25 @@ _MOST_THREADS = 16
 """Each has a stack and buffers of its own, and they all share the interpreter's lock."""
 _BYTES_FOR_A_THREAD = 4 * 2**20
 """Less is done sooner than a thread pool is loaded and started."""
+_MEMORY_FOR_A_THREAD = 128 * 2**20
+"""Of a memory limit. A thread's stack and buffers take up to half, and the model needs the rest."""
 
 
 def usable_cores() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def _most_threads() -> int:
+    """Without a bound from the memory limit, a model would pass on few cores and be refused on many."""
+    if sys.platform == "linux":
+        import resource
+
+        limit, _ = resource.getrlimit(resource.RLIMIT_DATA)
+        if limit != resource.RLIM_INFINITY:
+            return min(limit // _MEMORY_FOR_A_THREAD, _MOST_THREADS)
+    return _MOST_THREADS
 
 
 class _Abandoned(Exception):
@@ -42,7 +55,7 @@ class Work:
         self._abandoned = False
 
     def advance(self, length: int = 0) -> None:
-        """A job calls this after each block. It ends here after Ctrl-C, or an error of another job."""
+        """A job calls this after each block. It ends here after Ctrl-C, or once `run` has met an error."""
         if self._abandoned:
             raise _Abandoned
         if self._progress:
@@ -52,7 +65,7 @@ class Work:
 
     def run(self, jobs: Sequence[Callable[[], _Result]]) -> list[_Result]:
         """Starts the jobs in order. Results, and the first error, are in that order however they finish."""
-        threads = min(usable_cores(), _MOST_THREADS, len(jobs), 1 + self._total // _BYTES_FOR_A_THREAD)
+        threads = min(usable_cores(), _most_threads(), len(jobs), 1 + self._total // _BYTES_FOR_A_THREAD)
         if threads <= 1:
             return [job() for job in jobs]
         from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,6 @@
 import hashlib
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -61,6 +63,31 @@ def test_progress_from_several_threads_only_rises_and_reaches_the_total(shards, 
         analyse_model(model, progress=lambda *progress: heard.append(progress))
     assert heard == sorted(heard)
     assert heard[-1] == (sum(tensor.nbytes for tensor in model.tensors),) * 2
+
+
+def test_a_file_whose_hash_is_given_is_not_hashed_again(shards):
+    for _, model in find_models([shards]):
+        given = {file.path: "ab" * number for number, file in enumerate(model.files)}
+        assert {file["path"]: file["sha256"] for file in scan.scan(model, given, given, None).files} == given
+    assert "" in given.values()
+
+
+UNDER_A_LIMIT = """
+import time
+from audit import cores, memory
+cores.usable_cores = lambda: 16
+memory.limit_memory(200 * 2**20)
+def job():
+    buffer = bytearray(16 * 2**20)
+    time.sleep(0.02)
+    return len(buffer)
+print(len(cores.Work(2**30).run([job] * 16)))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory")
+def test_work_that_fits_the_memory_limit_on_one_core_fits_it_on_many():
+    assert subprocess.check_output([sys.executable, "-c", UNDER_A_LIMIT], text=True) == "16\n"
 
 
 def test_as_many_jobs_run_at_once_as_there_are_cores(use_cores):
