@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import heapq
+from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -87,7 +88,24 @@ def _reach(stream: BinaryIO, origin: int, limit: int) -> int:
     return origin
 
 
-def _runs_at(file: File, offsets: Iterable[int], tensors: Iterable[Tensor]) -> Iterator[Run]:
+def _bounds(file: File, offsets: array[int]) -> array[int]:
+    """The start and the stop, in turn, of each run that holds one of the offsets."""
+    bounds, stop = array("q"), -1
+    with file.open() as stream:
+        for offset in map(int, np.sort(offsets)):
+            if offset > stop and 0 <= offset <= file.size:
+                start, stop = _reach(stream, offset, 0), _reach(stream, offset, file.size)
+                if stop - start >= PAGE:
+                    bounds.extend((start, stop))
+    return bounds
+
+
+def _pairs(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
+    each = iter(numbers)
+    return zip(each, each, strict=True)
+
+
+def _runs_in(file: File, bounds: array[int], tensors: Iterable[Tensor]) -> Iterator[Run]:
     held = []
     for tensor in tensors:
         base = 0
@@ -97,21 +115,28 @@ def _runs_at(file: File, offsets: Iterable[int], tensors: Iterable[Tensor]) -> I
             base += extent.length
     held.sort(key=lambda entry: entry[0])
     starts, reaches = [entry[0] for entry in held], list(accumulate((entry[1] for entry in held), max))
-    stop = -1
-    with file.open() as stream:
-        for offset in sorted(offsets):
-            if offset <= stop or not 0 <= offset <= file.size:
-                continue
-            start, stop = _reach(stream, offset, 0), _reach(stream, offset, file.size)
-            if stop - start >= PAGE:
-                pieces = (
-                    Piece(tensor, base + max(start, first) - first, base + min(stop, last) - first)
-                    for first, last, base, tensor in held[
-                        bisect_right(reaches, start) : bisect_left(starts, stop)
-                    ]
-                    if last > start
-                )
-                yield Run(file, start, stop, tuple(pieces))
+    for start, stop in _pairs(bounds):
+        pieces = (
+            Piece(tensor, base + max(start, first) - first, base + min(stop, last) - first)
+            for first, last, base, tensor in held[bisect_right(reaches, start) : bisect_left(starts, stop)]
+            if last > start
+        )
+        yield Run(file, start, stop, tuple(pieces))
+
+
+@dataclass(frozen=True, slots=True)
+class Runs:
+    """A pruned model has hundreds in each tensor, so only their bounds are kept, and each is made in turn."""
+
+    bounds: dict[File, array[int]]
+    tensors: dict[Path, list[Tensor]]
+
+    def __bool__(self) -> bool:
+        return any(self.bounds.values())
+
+    def __iter__(self) -> Iterator[Run]:
+        for file, bounds in self.bounds.items():
+            yield from _runs_in(file, bounds, self.tensors[file.local])
 
 
 def _blank_stretches(raw: Array) -> Iterable[tuple[int, int]]:
@@ -130,8 +155,8 @@ class Zeros:
     def __init__(self) -> None:
         self.zero_bytes: Counter[Tensor] = Counter()
         """Of the tensors that are counted in bytes."""
-        self._spots: dict[Tensor, list[tuple[int, int]]] = defaultdict(list)
-        """The length and the offset of stretches of zeros."""
+        self._spots: dict[Tensor, array[int]] = defaultdict(lambda: array("q"))
+        """The length and the offset of stretches of zeros, in turn."""
 
     def watch(self, tensor: Tensor, offset: int, raw: Array) -> None:
         if is_counted_in_bytes(tensor):
@@ -145,27 +170,23 @@ class Zeros:
             found += [(stop - start, offset + start) for start, stop in _blank_stretches(raw)]
         if found:
             spots = self._spots[tensor]
-            spots += found
-            if len(spots) > 2 * _MAX_SPOTS:
-                spots[:] = heapq.nlargest(_MAX_SPOTS, spots)
+            spots.extend(chain(*found))
+            if len(spots) > 4 * _MAX_SPOTS:
+                spots[:] = array("q", chain(*heapq.nlargest(_MAX_SPOTS, _pairs(spots))))
 
-    def runs(self, model: Model) -> list[Run]:
+    def runs(self, model: Model) -> Runs:
         """Those that were seen, and those in which the parser met a problem."""
         files = {file.path: file for file in model.files if file not in model.auxiliary}
-        offsets: dict[Path, set[int]] = defaultdict(set)
+        offsets: dict[Path, array[int]] = defaultdict(lambda: array("q"))
         for tensor, spots in self._spots.items():
-            for local, offset in (place for _, spot in spots for place in _place(tensor, spot)):
-                offsets[local].add(offset)
+            for local, offset in (place for spot in spots[1::2] for place in _place(tensor, spot)):
+                offsets[local].append(offset)
         for problem in model.problems:
-            if problem.file in files and problem.offset is not None:
-                offsets[files[problem.file].local].update((problem.offset, problem.offset + 2 * _WORD))
+            file, at = files.get(problem.file or ""), problem.offset
+            if file and at is not None and -2 * _WORD <= at <= file.size:
+                offsets[file.local].extend((at, at + 2 * _WORD))
         tensors: dict[Path, list[Tensor]] = defaultdict(list)
         for tensor in model.tensors if offsets else ():
             for local in {extent.local for extent in _extents(tensor)}:
                 tensors[local].append(tensor)
-        return [
-            run
-            for file in files.values()
-            if file.local in offsets
-            for run in _runs_at(file, offsets[file.local], tensors[file.local])
-        ]
+        return Runs({f: _bounds(f, offsets[f.local]) for f in files.values() if f.local in offsets}, tensors)
