@@ -28,7 +28,8 @@ def scaled_apart(integers, scales, zeros, axis):
 
 
 def as_torch_does(integers, scales, zeros, axis):
-    return tensor("w", integers, encoding=affine(scales, zeros, integers.shape, axis))
+    encoding = affine(tensor("s", scales), tensor("z", zeros), integers.shape, axis)
+    return tensor("w", integers, encoding=encoding)
 
 
 @settings(derandomize=True, deadline=None, max_examples=120, database=None)
