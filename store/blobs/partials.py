@@ -119,6 +119,9 @@ def start_finishing(database: Database, blobs: Blobs, row: PartialBlob, sender: 
 
     Until `forget_finishing`, asking again gives the same work.
     """
+    # That work may have moved the content away already.
+    if work := _finishing.get(row.name):
+        return work
     with _using(database, blobs, row):
         if (received := blobs.partials.received(row.name, row.bytes)) < row.bytes:
             raise Conflict(f"The server has only {received:,} of {row.bytes:,} bytes.")

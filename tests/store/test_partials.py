@@ -84,6 +84,20 @@ def test_a_file_that_changed_on_disk_is_hashed_again(database, tmp_path, sent):
     assert (folder.exists(row.sha256), sender.stored()) == (False, set())
 
 
+def test_asking_again_while_it_is_moved_into_place_gives_the_same_work(sender, monkeypatch):
+    row, put = sender.begin(b"0123456789", 10), sender.blobs.put
+    asked = []
+
+    def put_and_ask(*arguments):
+        stamp = put(*arguments)
+        asked.append(partials.start_finishing(*sender.both, row, sender.token))
+        return stamp
+
+    monkeypatch.setattr(sender.blobs, "put", put_and_ask)
+    (work := partials.start_finishing(*sender.both, row, sender.token)).result()
+    assert asked == [work]
+
+
 def test_content_that_is_lost_is_asked_for_again(sender):
     sender.blobs.partials.delete(sender.begin(b"0123456789", 5).name)
     sender.finish(row := sender.begin(b"0123456789", 10))
