@@ -16,6 +16,7 @@ import httpx
 from audit.exports.plain import printable
 from audit.phrases import size_text
 from cli.client import Outage, Refused, Server, reason_of
+from cli.local_files import sha256_of
 from cli.options import NoVerdict
 
 MIN_BYTES = 2**24
@@ -28,7 +29,13 @@ _ATTEMPTS = 2
 _FINISH_SECONDS = 25
 _LOST = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
 # A server of an earlier release, a proxy that refuses the method, or a token at its limit.
-_UNAVAILABLE = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.CONFLICT)
+_UNAVAILABLE = (
+    HTTPStatus.NOT_FOUND,
+    HTTPStatus.FORBIDDEN,
+    HTTPStatus.METHOD_NOT_ALLOWED,
+    HTTPStatus.NOT_IMPLEMENTED,
+    HTTPStatus.CONFLICT,
+)
 
 
 def has_blob(server: Server, sha256: str) -> bool:
@@ -37,6 +44,11 @@ def has_blob(server: Server, sha256: str) -> bool:
 
 def body_headers(size: int) -> dict[str, str]:
     return {"Content-Length": str(size), "Content-Type": "application/octet-stream"}
+
+
+def _check_seconds(size: int) -> float:
+    """How long the server may take to check and store a file."""
+    return 600 + 60 * size / 2**28
 
 
 class PartSender:
@@ -71,9 +83,11 @@ class PartSender:
                 # Another sender with this token may have finished it.
                 if has_blob(self._server, self._sha256):
                     return True
-                click.echo(printable(f"{refusal.message} Sending {self._path} from its start."), err=True)
                 with suppress(Refused):
                     self._server.request("DELETE", self._route)
+                if refusal.status in _LOST and sha256_of(self._read(0, self._size)) != self._sha256:
+                    raise Refused(f"{self._path} changed while it was being read.", refusal.status) from None
+                click.echo(printable(f"{refusal.message} Sending {self._path} from its start."), err=True)
         return False
 
     def _position(self) -> int:
@@ -101,6 +115,8 @@ class PartSender:
                 return False
             else:
                 position = self._position()
+            if position < start:
+                raise Refused("The server has lost the earlier parts.", HTTPStatus.CONFLICT)
             if position > start:
                 outage = Outage()
             elif reply:
@@ -110,11 +126,17 @@ class PartSender:
         return True
 
     def _finish(self) -> None:
+        """202 does not end an outage: after each failure the server begins its check again."""
+        outage, deadline = Outage(), time.monotonic() + _check_seconds(self._size)
+        route = f"{self._route}/finish?wait={_FINISH_SECONDS}"
         while True:
             asked = time.monotonic()
-            reply = self._server.request("POST", f"{self._route}/finish", params={"wait": _FINISH_SECONDS})
+            if (reply := self._server.attempt(outage, "POST", route)) is None:
+                continue
             if reply.status_code != HTTPStatus.ACCEPTED:
                 return
+            if time.monotonic() > deadline:
+                raise NoVerdict(f"The server is still checking {self._path}. Run the upload again later.")
             # A busy server answers at once instead of waiting.
             time.sleep(max(asked + 1 - time.monotonic(), 0))
 

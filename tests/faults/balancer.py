@@ -9,9 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Balancer:
-    """Passes each request that arrives whole to the next of `ports`. `change` may alter or cut its body."""
+    """Passes each request that arrives whole to the next of `ports`.
 
-    def __init__(self, *ports, change=lambda method, body: body):
+    `change` may alter or cut its body, and `status` may alter the status of its reply.
+    """
+
+    def __init__(self, *ports, change=lambda method, body: body, status=lambda method, status: status):
         turns = itertools.cycle(ports)
 
         class Handler(BaseHTTPRequestHandler):
@@ -26,7 +29,7 @@ class Balancer:
                         upstream.sock.shutdown(socket.SHUT_WR)
                     reply = upstream.getresponse()
                     content = reply.read()
-                self.send_response_only(reply.status)
+                self.send_response_only(status(self.command, reply.status))
                 for name, value in reply.getheaders():
                     if name not in ("Transfer-Encoding", "Connection"):
                         self.send_header(name, value)

@@ -1,6 +1,7 @@
 """Large uploads over connections that are cut: to a blob folder, and to two hosts that share a bucket."""
 
 import hashlib
+import itertools
 import signal
 import socket
 import subprocess
@@ -10,7 +11,9 @@ from contextlib import ExitStack
 import pytest
 
 import weighbridge as api
-from cli.resuming import MIN_BYTES
+from cli.client import Server
+from cli.options import NoVerdict
+from cli.resuming import MIN_BYTES, PartSender
 from tests.auditing import write_files
 from tests.cli.relay import Relay
 from tests.cli.running import environment, weighbridge
@@ -47,7 +50,8 @@ class Model:
         self.name = unique()
         files = tensors(weight=noise(self.name, MIN_BYTES // 4))
         self.folder, (self.data,) = write_files(folder, files), files.values()
-        self.size, self.route = len(self.data), f"/blobs/{hashlib.sha256(self.data).hexdigest()}"
+        self.size, self.sha256 = len(self.data), hashlib.sha256(self.data).hexdigest()
+        self.route = f"/blobs/{self.sha256}"
 
     def upload(self, url, *options, token=ADMIN_TOKEN):
         arguments = ("upload", self.folder, "--model", self.name, "--url", url, *options)
@@ -145,6 +149,64 @@ def test_if_parts_always_arrive_damaged_the_file_is_sent_whole(hosts, model):
 def test_parts_that_are_cut_between_the_proxy_and_the_server_add_up(hosts, model):
     with Balancer(hosts[0].port, change=lambda _, body: body[:900_000]) as front:
         model.assert_audited(hosts[0], model.upload(front.url))
+
+
+@with_one_storage
+@pytest.mark.parametrize("refusal", [403, 501])
+def test_if_a_proxy_refuses_the_method_the_file_is_sent_whole(hosts, model, refusal):
+    with Balancer(hosts[0].port, status=lambda method, real: refusal if method == "PATCH" else real) as front:
+        model.assert_audited(hosts[0], model.upload(front.url))
+
+
+@with_one_storage
+def test_a_server_that_keeps_losing_the_parts_is_not_sent_them_without_end(hosts, model):
+    """A full disk drops the partial upload, and a proxy may turn that early answer into 502."""
+    parts = []
+
+    def lose(method, body):
+        if method == "PATCH":
+            parts.append(len(body))
+            if len(parts) % 2 == 0 and len(parts) < 10:
+                hosts[0].api.delete(f"{model.route}/partial").raise_for_status()
+        return body
+
+    def hide(method, real):
+        return 502 if (method, real) == ("PATCH", 404) else real
+
+    with Balancer(hosts[0].port, change=lose, status=hide) as front:
+        model.assert_audited(hosts[0], model.upload(front.url))
+    assert len(parts) == 4
+
+
+@with_one_storage
+@pytest.mark.parametrize(("replies", "error"), [([202, 503], "HTTP 503"), ([202], "still checking")])
+def test_a_check_that_keeps_failing_or_never_ends_is_given_up(hosts, model, monkeypatch, replies, error):
+    monkeypatch.setenv("WEIGHBRIDGE_TOKEN", ADMIN_TOKEN)
+    if replies == [202]:
+        monkeypatch.setattr("cli.resuming._check_seconds", lambda size: 0)
+    model.send_first(hosts[0], model.data)
+    turns = itertools.islice(itertools.cycle(replies), 8)
+    with (
+        Balancer(
+            hosts[0].port, status=lambda method, real: next(turns, real) if method == "POST" else real
+        ) as front,
+        Server(front.url, 0.5) as server,
+        pytest.raises(NoVerdict, match=error),
+    ):
+        PartSender(server, "net.bin", model.sha256, model.size, read=None).send()
+
+
+@with_one_storage
+def test_a_file_that_changes_after_it_was_hashed_is_sent_only_once(hosts, model):
+    def change_file(method, body):
+        if method == "PUT":
+            (model.folder / "model.safetensors").write_bytes(model.data[:-4] + bytes(4))
+        return body
+
+    with Balancer(hosts[0].port, change=change_file) as front, Relay(front.port) as relay:
+        done = model.upload(relay.url)
+    assert relay.sent < 1.1 * model.size
+    assert (done.returncode, "model.safetensors changed while" in done.stderr) == (2, True)
 
 
 @with_one_storage
