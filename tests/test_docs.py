@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from markdown_it import MarkdownIt
 
 from audit.policy import parse_policy
 from audit.rules.catalogue import RULES
@@ -249,6 +250,11 @@ def test_the_table_of_rules_is_current():
 def anchors(page):
     headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_no_example_has_run_into_the_text_around_it():
+    texts = [(page.name, token.content) for page in PAGES for token in MarkdownIt().parse(page.read_text())]
+    assert [(name, text) for name, text in texts if "```" in text] == []
 
 
 def test_every_link_between_pages_leads_to_a_file_and_a_heading():
