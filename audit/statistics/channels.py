@@ -42,7 +42,8 @@ def _sums(rows: Array, scratch: Scratch) -> Array:
     sums, ones, step = np.empty((2, len(rows)), np.float32), np.ones(width, np.float32), _WIDENED // width
     for at in range(0, len(rows), step):
         floats = scratch.copy("work", rows[at : at + step], np.float32)
-        np.dot(floats, ones, out=sums[0, at : at + step])
+        # A matrix product would make OpenBLAS allocate 32 MiB, and end the process if it cannot.
+        np.vecdot(floats, ones, out=sums[0, at : at + step])
         np.vecdot(floats, floats, out=sums[1, at : at + step])
     return sums.astype(np.float64)
 
