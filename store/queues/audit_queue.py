@@ -1,14 +1,10 @@
 """The audit queue: jobs whose row is the audit itself."""
 
-from functools import partial
-
 from sqlalchemy import SQLColumnExpression, select
 from sqlalchemy.orm import Session
 
 from store.database.tables import Audit, ReauditItem
 from store.queues import jobs
-
-claim_next = partial(jobs.claim_next, Audit)
 
 
 def count_due(session: Session, at_most: int) -> int:

@@ -34,13 +34,8 @@ def count_due(table: JobTable, session: Session, at_most: int) -> int:
     return len(session.scalars(select(table.id).where(table.due_at <= now()).limit(at_most)).all())
 
 
-def claim_next(table: JobTable, session: Session, lease_seconds: float) -> Claim | None:
-    """Takes the job that has been due longest: a queued one, or one whose lease has run out."""
-    return claim(table, session, oldest_due(table, session), lease_seconds)
-
-
 def oldest_due(table: JobTable, session: Session, *conditions: ColumnElement[bool]) -> int | None:
-    """Other workers pass its row over until the transaction ends."""
+    """A queued job, or one whose lease has run out. Other workers pass it over until the transaction ends."""
     due = select(table.id).where(table.due_at <= now(), *conditions).order_by(table.due_at, table.id)
     return session.scalar(due.limit(1).with_for_update(skip_locked=True, key_share=True))
 

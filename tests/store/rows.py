@@ -6,10 +6,15 @@ from audit.findings import failed_analysis
 from audit.judgement import judge
 from audit.serialised import SerialisedAnalysis
 from store.blobs import files
-from store.queues import audit_queue
+from store.database.tables import Audit
+from store.queues import audit_queue, jobs
 from store.queues.submissions import Content, Submission, submit
 from store.results import analyses
 from store.results.reports import pack_result, save_result
+
+
+def claim_next(session, lease_seconds, table=Audit):
+    return jobs.claim(table, session, jobs.oldest_due(table, session), lease_seconds)
 
 
 def add_audit(session, model="m", **fields):
@@ -20,7 +25,7 @@ def add_audit(session, model="m", **fields):
 
 def add_result(session, model="m", verdict="pass", summary=None, **fields):
     add_audit(session, model, **fields)
-    return end_audit(session, audit_queue.claim_next(session, 30), verdict, summary)
+    return end_audit(session, claim_next(session, 30), verdict, summary)
 
 
 def end_audit(session, claim, verdict, summary=None):

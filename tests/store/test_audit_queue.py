@@ -5,7 +5,7 @@ import pytest
 from store.queues import audit_queue
 from store.queues.jobs import LeaseLost
 from store.queues.submissions import find_baseline
-from tests.store.rows import add_audit, add_result
+from tests.store.rows import add_audit, add_result, claim_next
 
 
 def test_each_audit_is_claimed_once(database):
@@ -14,7 +14,7 @@ def test_each_audit_is_claimed_once(database):
 
     def claim(_):
         with database.write() as session:
-            return audit_queue.claim_next(session, 300)
+            return claim_next(session, 300)
 
     with ThreadPoolExecutor(6) as pool:
         claims = list(pool.map(claim, range(30)))
@@ -24,7 +24,7 @@ def test_each_audit_is_claimed_once(database):
 def test_a_worker_that_lost_its_lease_cannot_end_the_audit(database):
     with database.write() as session:
         add_audit(session)
-        stale, current = audit_queue.claim_next(session, -1), audit_queue.claim_next(session, 300)
+        stale, current = claim_next(session, -1), claim_next(session, 300)
         with pytest.raises(LeaseLost):
             audit_queue.end(session, stale)
         assert audit_queue.end(session, current).attempts == 2

@@ -1,7 +1,7 @@
 import pytest
 
-from store.queues import audit_queue, comparisons
-from tests.store.rows import add_audit, add_result
+from store.queues import comparisons
+from tests.store.rows import add_audit, add_result, claim_next
 
 
 def test_one_model_cannot_fill_the_queue_and_audits_do_not_wait_in_it(database):
@@ -14,4 +14,4 @@ def test_one_model_cannot_fill_the_queue_and_audits_do_not_wait_in_it(database):
             comparisons.ask(session, other, audits[0])
         comparisons.ask(session, audits[0], other)
         waiting = add_audit(session)
-        assert audit_queue.claim_next(session, 30).id == waiting.id
+        assert claim_next(session, 30).id == waiting.id

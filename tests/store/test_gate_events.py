@@ -6,9 +6,8 @@ import pytest
 from sqlalchemy import select
 
 from store.database.tables import Delivery
-from store.queues import audit_queue
 from store.queues.webhooks import create_webhook
-from tests.store.rows import add_audit, end_audit
+from tests.store.rows import add_audit, claim_next, end_audit
 from workers.events import announce
 
 
@@ -32,7 +31,7 @@ def test_a_recovery_is_announced_once_and_never_on_a_failing_branch(
         claims = {}
         for version, verdict in zip("123", verdicts.split(), strict=True):
             add_audit(session, version=version)
-            claims[version] = audit_queue.claim_next(session, 300), verdict
+            claims[version] = claim_next(session, 300), verdict
     for version in order:
         with database.write() as session:
             announce(session, settings, end_audit(session, *claims[version]), [])

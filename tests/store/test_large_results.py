@@ -10,7 +10,7 @@ from store.results import analyses
 from store.results.reports import load_report, pack_result, save_result
 from tests.audit.models import analysis_of, tensor
 from tests.service.uploads import noise
-from tests.store.rows import add_audit
+from tests.store.rows import add_audit, claim_next
 
 
 def test_rows_are_serialised_before_the_transaction_and_sent_in_batches(database):
@@ -26,7 +26,7 @@ def test_rows_are_serialised_before_the_transaction_and_sent_in_batches(database
     sizes = []
     with database.write() as session:
         add_audit(session)
-        audit = audit_queue.end(session, audit_queue.claim_next(session, 30))
+        audit = audit_queue.end(session, claim_next(session, 30))
         event.listen(session.connection(), "before_execute", lambda *call: sizes.append(len(call[2])))
         save_result(session, audit, result, analyses.save_analysis(session, rows), reused=False)
     assert (max(sizes), sum(sizes) > 7500) == (1000, True)

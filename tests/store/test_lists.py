@@ -9,8 +9,8 @@ from store.inventory.audits import AuditFilter, list_audits
 from store.inventory.models import get_model, list_models
 from store.inventory.references import resolve
 from store.inventory.search import Search, search_models
-from store.queues import audit_queue
 from store.queues.submissions import find_baseline
+from tests.store.rows import claim_next
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
 FILTERS = [
@@ -36,7 +36,7 @@ QUERIES = {
     "baseline": lambda session: find_baseline(session, get_model(session, "m1"), "new"),
     "version": lambda session: resolve(session, "m1", "7"),
     "latest": lambda session: resolve(session, "m1", "latest"),
-    "queue": lambda session: audit_queue.claim_next(session, 30),
+    "queue": lambda session: claim_next(session, 30),
 }
 
 

@@ -6,9 +6,9 @@ from sqlalchemy import func, select
 
 from store.database.columns import now
 from store.database.tables import Audit, MetricCount
-from store.queues import audit_queue, deliveries, metrics, webhooks
+from store.queues import deliveries, metrics, webhooks
 from store.queues.backlog import Backlog, delivery_backlog, job_backlog
-from tests.store.rows import add_audit, add_result
+from tests.store.rows import add_audit, add_result, claim_next
 
 
 def test_totals_are_exact_and_rows_few_however_many_count_at_once(database, monkeypatch):
@@ -41,7 +41,7 @@ def test_the_backlog_tells_due_work_from_work_that_is_held(database):
         assert job_backlog(Audit, session) == delivery_backlog(session) == Backlog(0, 0, 0)
         add_result(session)
         running, waiting, _ = (add_audit(session) for _ in range(3))
-        audit_queue.claim_next(session, 600)
+        claim_next(session, 600)
         running.created_at, waiting.created_at = now() - timedelta(hours=9), now() - timedelta(hours=1)
         webhook = webhooks.create_webhook(session, "http://127.0.0.1/", ["gate.failed"])
         late, later = (deliveries.add_delivery(session, webhook, "gate.failed", "", None) for _ in range(2))

@@ -24,7 +24,7 @@ from store.inventory.references import resolve
 from store.inventory.standing import standings_of
 from store.inventory.versions import list_versions
 from store.queues import audit_queue
-from tests.store.rows import add_audit, add_result, end_audit
+from tests.store.rows import add_audit, add_result, claim_next, end_audit
 
 
 @pytest.fixture
@@ -93,14 +93,14 @@ def test_the_last_run_decides_what_a_version_and_latest_are_while_an_alias_stays
     promote(session, new, "staging")
 
     add_audit(session, version="2", rerun_of_id=new.id)
-    audit_queue.end(session, audit_queue.claim_next(session, 30), error="No disk.")
+    audit_queue.end(session, claim_next(session, 30), error="No disk.")
     assert refs() == [passed, passed, new]
 
 
 def test_a_rerun_that_ends_before_the_first_run_overturns_it_too(session):
     first = add_audit(session)
     add_audit(session, version="1", rerun_of_id=first.id)
-    claims = [audit_queue.claim_next(session, 30) for _ in range(2)]
+    claims = [claim_next(session, 30) for _ in range(2)]
     assert resolve(session, "m", "1").verdict is None
     failed = end_audit(session, claims[1], "fail")
     assert end_audit(session, claims[0], "pass").overturned

@@ -5,13 +5,13 @@ from store.results import analyses, related
 from store.results.reports import pack_result, save_result
 from tests.audit.models import analysis_of, tensor
 from tests.service.uploads import noise
-from tests.store.rows import add_audit
+from tests.store.rows import add_audit, claim_next
 
 
 def add_model(session, model, **counts):
     """An audit whose tensors have these sizes, and values that depend on their names."""
     add_audit(session, model)
-    audit = audit_queue.end(session, audit_queue.claim_next(session, 30))
+    audit = audit_queue.end(session, claim_next(session, 30))
     analysis = analysis_of(tensors=[tensor(name, noise(name, count)) for name, count in counts.items()])
     analysis_id = analyses.save_analysis(
         session, analyses.pack_analysis(SerialisedAnalysis.of(analysis), analysis, None)

@@ -9,7 +9,7 @@ from store.queues import audit_queue
 from store.results import analyses, releases
 from store.results.reports import pack_result, save_result
 from tests.audit.needing import support
-from tests.store.rows import add_audit
+from tests.store.rows import add_audit, claim_next
 
 OLD = "It was audited before its needs were kept. Run the audit again."
 LATER = "This release was added after the audit. Run the audit again."
@@ -18,7 +18,7 @@ LATER = "This release was added after the audit. Run the audit again."
 def add(session, model, upload=(), parts=None, **fields):
     """An ONNX audit whose analysis has these fields. Without `runs_on`, an earlier release made it."""
     add_audit(session, model, **dict(upload))
-    audit = audit_queue.end(session, audit_queue.claim_next(session, 30))
+    audit = audit_queue.end(session, claim_next(session, 30))
     analysis = failed_analysis([], "weights.unused", "Unused.") | {"format": "onnx"} | fields
     packed = analyses.pack_analysis(SerialisedAnalysis.of(analysis), analysis, None)
     report = judge(analysis) | {"parts": [{"format": name, "architecture": None} for name in parts or ()]}

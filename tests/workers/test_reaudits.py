@@ -19,6 +19,7 @@ from store.queues import audit_queue, jobs, reaudits
 from store.settings import Settings
 from tests.servers import Receiver, unique
 from tests.service.uploads import sound
+from tests.store.rows import claim_next
 from workers.audits import run_next_audit
 from workers.context import Context
 from workers.sandbox import Sandbox
@@ -219,7 +220,7 @@ def test_uploads_go_first_a_short_reaudit_waits_for_no_long_one_and_a_cancelled_
 
     site.call("DELETE", f"/models/{site.team}-c")
     with site.context.database.write() as session:
-        in_hand = jobs.claim_next(ReauditItem, session, 60)
+        in_hand = claim_next(session, 60, ReauditItem)
     cancelled = site.call("POST", f"/reaudits/{long['id']}/cancel")
     assert (cancelled["status"], counts(cancelled)) == ("cancelled", {"unchanged": 1, "cancelled": 2})
     with pytest.raises(jobs.LeaseLost), site.context.database.write() as session:
@@ -231,7 +232,7 @@ def test_uploads_go_first_a_short_reaudit_waits_for_no_long_one_and_a_cancelled_
 def test_the_job_of_a_worker_that_died_is_taken_up_again_and_makes_one_rerun(site):
     audit, reaudit = site.audit("a", sound()), site.start()
     with site.context.database.write() as session:
-        jobs.claim_next(ReauditItem, session, -1)
+        claim_next(session, -1, ReauditItem)
         assert audit_queue.count_due(session, 5) == 1
     site.work()
     assert counts(site.call("GET", f"/reaudits/{reaudit['id']}")) == {"unchanged": 1}
@@ -241,7 +242,7 @@ def test_the_job_of_a_worker_that_died_is_taken_up_again_and_makes_one_rerun(sit
 def test_an_upload_under_way_is_waited_for(site):
     upload, reaudit = site.upload("a", sound()), site.start()
     with site.context.database.write() as session:
-        claim = audit_queue.claim_next(session, 60)
+        claim = claim_next(session, 60)
     site.step()
     assert site.results(reaudit)[0]["outcome"] == "waiting"
     with site.context.database.write() as session:
