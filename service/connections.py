@@ -10,6 +10,7 @@ import json
 import re
 import selectors
 import socket
+import struct
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -45,6 +46,8 @@ class ClientSocket(socket.socket):
         """How much of the next request to collect, known once its head is here."""
         self.streams_body = False
         """The request's body is not collected: its thread reads it from the client."""
+        self.needs_reset = False
+        """Its reply was aborted, and a normal close would pass for the end of that reply."""
 
     def sendall(self, data: Any, flags: int = 0, /) -> None:
         try:
@@ -94,6 +97,9 @@ class Worker(ThreadWorker):  # type: ignore[misc]
 
     def finish_request(self, conn: Any, fs: Future[bool]) -> None:
         """gunicorn calls this on the main thread, when a request's thread is done."""
+        if conn.sock.needs_reset:
+            self._step(self._reset, conn)
+            return
         keep_alive = not fs.cancelled() and not fs.exception() and fs.result()
         self._step(partial(self._send, keep_alive=keep_alive), conn)
 
@@ -185,7 +191,16 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         if conn.sock.streams_body:
             # A refusal leaves the body unread, and gunicorn would wait for it to keep the connection.
             req.force_close()
-        return super().handle_request(req, conn)
+        try:
+            return super().handle_request(req, conn)
+        except BrokenPipeError:
+            # HTTP/1.0, which proxies often speak, has no last chunk whose absence would show.
+            conn.sock.needs_reset = req.version < (1, 1)
+            raise
+
+    def _reset(self, conn: Any) -> None:
+        conn.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self._close(conn)
 
     def _refuse(self, conn: Any, status: int, detail: str) -> None:
         title = HTTPStatus(status).phrase

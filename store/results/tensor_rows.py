@@ -10,9 +10,10 @@ from sqlalchemy.orm import Session
 
 from audit.report import TensorEntry
 from audit.slim_tensors import slim_tensors
-from store.database.tables import Tensor
+from store.database.tables import StoredAnalysis, Tensor
 from store.errors import NotFound
 
+_DELETED = "The audit was deleted while its tensors were being read."
 BATCH = 1000
 COLUMNS = (
     "name",
@@ -66,6 +67,8 @@ class StoredTensors:
         ends = select(func.min(Tensor.position), func.max(Tensor.position))
         with reading() as session:
             first, last = session.execute(ends.where(tensors_in(analysis_id, part))).one()
+            if first is None and not session.scalar(select(StoredAnalysis.id).filter_by(id=analysis_id)):
+                raise NotFound(_DELETED)
         self._positions = range(0) if first is None else range(first, last + 1)
 
     def __len__(self) -> int:
@@ -85,7 +88,7 @@ class StoredTensors:
             with self._reading() as session:
                 texts = session.scalars(batch.order_by(Tensor.position)).all()
             if len(texts) != len(positions):
-                raise NotFound("The audit was deleted while its tensors were being read.")
+                raise NotFound(_DELETED)
             yield texts
 
 

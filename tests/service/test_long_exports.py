@@ -1,8 +1,10 @@
 """Exports of an audit with more tensors than one batch, or than a reply that is sent whole."""
 
 import json
+import socket
 from contextlib import closing
 
+import httpx
 import numpy as np
 import pytest
 from sqlalchemy import delete, event
@@ -10,8 +12,9 @@ from sqlalchemy import delete, event
 from audit.exports import FORMS, Subject, render
 from audit.exports.table import csv_lines
 from service import streaming
+from service.api import reports, results
 from service.app import create_app
-from store.database.tables import Audit, Tensor
+from store.database.tables import Audit, StoredAnalysis, Tensor
 from store.results import tensor_rows
 from store.results.reports import load_report
 from store.settings import Settings
@@ -128,4 +131,40 @@ def test_an_export_whose_tensors_are_deleted_is_aborted(service, context, get, s
         session.execute(delete(Tensor).filter_by(analysis_id=session.get(Audit, audit["id"]).analysis_id))
     with pytest.raises(BrokenPipeError):
         reply.get_data()
+    service.api.delete(f"/models/{audit['model']}").raise_for_status()
+
+
+@pytest.mark.parametrize("route", LISTING)
+def test_an_audit_that_is_deleted_as_its_export_starts_is_not_shown_without_tensors(
+    service, context, get, monkeypatch, route
+):
+    audit = service.audit(many(unique()))
+
+    def after_deletion():
+        with context.database.read() as session:
+            analysis_id = session.get(Audit, audit["id"]).analysis_id
+        service.api.delete(f"/models/{audit['model']}").raise_for_status()
+        with context.database.write() as session:
+            session.execute(delete(StoredAnalysis).filter_by(id=analysis_id))
+        return streaming.detached_reading()
+
+    for module in (reports, results):
+        monkeypatch.setattr(module, "detached_reading", after_deletion)
+    assert get(audit, route).status_code == 404
+
+
+def test_an_aborted_export_does_not_look_complete_in_any_version_of_http(service, context):
+    """A proxy may speak HTTP/1.0, in which a reply with no length ends when its connection is closed."""
+    names = [f"{n}{'w' * 2300}" for n in range(tensor_rows.BATCH + 3)]
+    audit = service.audit(tensors(**dict.fromkeys(names, noise(unique()))))
+    with context.database.write() as session:
+        analysis_id = session.get(Audit, audit["id"]).analysis_id
+        session.execute(delete(Tensor).filter_by(analysis_id=analysis_id, position=tensor_rows.BATCH + 1))
+    route, url = f"/audits/{audit['id']}/tensors?format=csv", httpx.URL(service.url)
+    with pytest.raises(httpx.RemoteProtocolError):
+        service.api.get(route)
+    with socket.create_connection((url.host, url.port)) as client, client.makefile("rb") as reply:
+        client.sendall(f"GET /api/v1{route} HTTP/1.0\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n\r\n".encode())
+        with pytest.raises(ConnectionResetError):
+            reply.read()
     service.api.delete(f"/models/{audit['model']}").raise_for_status()
