@@ -4,7 +4,9 @@ from audit.runs_on import summarised
 from audit.serialised import SerialisedAnalysis
 from audit.targets import parse_target
 from store.database.paging import Window
+from store.database.tables import Token
 from store.inventory.aliases import promote
+from store.inventory.standing import models_standing
 from store.queues import audit_queue
 from store.results import analyses, releases
 from store.results.reports import pack_result, save_result
@@ -73,3 +75,14 @@ def test_the_answer_covers_aliases_and_follows_their_reruns(database):
         assert answer(session, "1.17") == {"m": [("production", "refused", "Erf"), ("loads", None)]}
         assert answer(session, "1.16") == {"m": [("refused", "Gelu"), ("production", "loads", None)]}
         assert answer(session, "1.16", alias="production") == {}
+
+
+def test_a_team_counts_only_its_own_models(database):
+    with database.write() as session:
+        ours, theirs = (add(session, name, runs_on=runs_on(Gelu="1.19")) for name in ("ours", "theirs"))
+        for audit in (ours, theirs):
+            promote(session, audit.model, "production", audit.id)
+    with database.read(Token(id=1, scope="read", models=["ours"])) as session:
+        for alias in (None, "production"):
+            assert answer(session, "1.19", alias=alias) == {"ours": [("production", "refused", "Gelu")]}
+        assert models_standing(session, "pass") == {ours.model_id}
