@@ -58,6 +58,10 @@ def guard(app: Flask) -> None:
 
 def _authorize() -> Response | None:
     if request.endpoint is None:
+        # The error page has the navigation of whoever is logged in.
+        is_page = request.method == "GET" and not is_for_program()
+        if is_page and (visitor := _logged_in()) and (held := _grants_of(visitor)):
+            _admit(visitor, held, "read")
         return None
     access = access_of(current_app, request.endpoint)
     if access == "public":
@@ -75,12 +79,16 @@ def _authorize() -> Response | None:
             "The token is missing, unknown, expired or revoked. Send one as Authorization: Bearer TOKEN.",
             headers={"WWW-Authenticate": "Bearer"},
         )
+    _admit(token, grants, access)
+    return None
+
+
+def _admit(token: Token, grants: list[Grant], access: Scope) -> None:
     g.grants = grants
     if token.is_person:
         _admit_person(token, grants, access)
     else:
         _admit_token(token, grants, access)
-    return None
 
 
 def requested_model() -> str | None:

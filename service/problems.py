@@ -72,6 +72,8 @@ def _answer(error: Exception) -> Response:
                 return _bad_fields(field_errors(source))
         return problem(error.status_code, error.message or "", headers=dict(Headers(error.headers)))
     if isinstance(error, HTTPException):
+        if error is request.routing_exception and error.code == 404:
+            return problem(404, "There is nothing at this address.")
         headers = {name: value for name, value in error.get_headers() if name != "Content-Type"}
         return problem(error.code or 500, error.description or "", headers=headers)
     if isinstance(error, exc.OperationalError | exc.TimeoutError):

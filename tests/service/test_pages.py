@@ -81,3 +81,12 @@ def test_failed_logins_are_limited_and_a_lasting_token_is_no_link(browser, datab
     finally:
         with database.write() as session:
             session.execute(delete(FailedLogin))
+
+
+def test_an_unknown_address_keeps_the_navigation_of_whoever_is_logged_in(browser):
+    before = browser.get("/no-such-page")
+    log_in(browser)
+    after = browser.get("/no-such-page")
+    assert (before.status_code, after.status_code) == (404, 404)
+    assert ("Log out" in before.text, "Log out" in after.text) == (False, True)
+    assert "There is nothing at this address." in after.text
