@@ -25,6 +25,7 @@ from audit.exports.plain import (
 )
 from audit.interface import type_text
 from audit.report import Finding, Part, Port, Report
+from audit.rules.catalogue import RULES
 
 _CODES = {
     "fail": "1;31",
@@ -82,6 +83,8 @@ def _group(findings: Sequence[Finding], report: Report, screen: Screen) -> Itera
             yield from screen.row("", remark, style="info")
     if len(findings) > len(shown):
         yield from screen.row("", f"... and {len(findings) - len(shown):,} more.", style="faint")
+    if label == "error" and rule in RULES and not any(finding["hint"] for finding in shown):
+        yield from screen.row("", RULES[rule].mend, style="info")
 
 
 def _ports(label: str, ports: Sequence[Port], screen: Screen) -> Iterator[str]:

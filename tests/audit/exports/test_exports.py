@@ -14,6 +14,7 @@ from audit.exports import FORMS, Subject, render, text
 from audit.exports.table import csv_lines
 from audit.judgement import judge
 from audit.policy import parse_policy
+from audit.rules.catalogue import RULES
 from tests.audit.models import analysed, report_of, sample, save_safetensors, tensor
 from tests.auditing import write_files
 from tests.every_format import WRITERS, files_in, truncated
@@ -47,6 +48,15 @@ def test_text_leads_with_the_verdict_and_names_the_place_both_sizes_and_the_caus
     assert lines[0] == "FAIL     my models/é/signs.param: 1 error"
     assert lines[2] == "error    weights.size-mismatch  signs.bin at byte 10,280, layer conv3"
     assert all(part in " ".join(lines) for part in ("36,868", "22,488", "interrupted download"))
+
+
+def test_text_says_how_to_fix_an_error_that_has_no_hint(subjects):
+    report = subjects[1].report
+    (error,) = report["findings"]
+    advice = RULES[error["rule"]].mend
+    bare = Subject(report | {"findings": [error | {"hint": None}] * 2})
+    assert " ".join(render("text", [bare]).split()).count(advice) == 1
+    assert advice not in " ".join(render("text", subjects[1:2]).split())
 
 
 def test_text_folds_long_runs_and_keeps_to_a_narrow_terminal():
