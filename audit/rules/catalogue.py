@@ -77,7 +77,7 @@ _RULES = (
         "The stored bytes differ from the declared bytes.",
         "With too few the runtime crashes or reads garbage. With too many it often loads the wrong values "
         "silently.",
-        "Take the graph and its weights from the same export, and copy both as binary files.",
+        "Copy the files again, as binary files. Take a graph and its weights from the same export.",
     ),
     Rule(
         RuleId.SHAPE_MISMATCH,
