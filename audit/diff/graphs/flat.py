@@ -66,6 +66,8 @@ class _Flattener:
         self.vertices: list[Vertex] = []
         self._paths = graph_paths(model.graph, model.functions)
         self._slots: dict[tuple[object, ...], list[str]] = {}
+        self._kinds: dict[Hashable, Hashable] = {}
+        """Each is held once."""
 
     def _ports(
         self, op: str, values: Sequence[Value], others: Sequence[Value], path: str, scope: Hashable
@@ -102,7 +104,8 @@ class _Flattener:
             if tensor := _constant(node):
                 own.setdefault(node.outputs[0], tensor)
                 continue
-            vertex = Vertex(node.name, node.op, path, scope, (scope, node.domain, node.op, None), node)
+            kind = (scope, node.domain, node.op, None)
+            vertex = Vertex(node.name, node.op, path, scope, self._kinds.setdefault(kind, kind), node)
             made = []
             for position, name in enumerate(node.outputs):
                 made.append(Output(vertex, position))
