@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import httpx
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from tests.backends import Postgres, Redis
-from tests.servers import ADMIN_TOKEN, Cluster, Service
+from tests.servers import Cluster, Service
 
 _SEEDS = itertools.count()
 
@@ -38,13 +36,6 @@ def installation(database: str, workers: int = 1) -> Iterator[Service]:
         postgres, redis = stack.enter_context(Postgres(durable=True)), stack.enter_context(Redis())
         urls = {"database_url": postgres.new_database(), "broker_url": redis.new_database()}
         yield stack.enter_context(Cluster(folder, workers=workers, **urls))
-
-
-def logged_in(service: Service) -> httpx.Client:
-    browser = service.client(prefix="")
-    csrf_token = re.findall(r'name="csrf_token" value="([^"]+)"', browser.get("/login").text)[0]
-    browser.post("/login", data={"token": ADMIN_TOKEN, "csrf_token": csrf_token})
-    return browser
 
 
 def small_onnx() -> bytes:

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from benchmarks import history
-from benchmarks.installations import databases, installation, logged_in, small_onnx
+from benchmarks.installations import databases, installation, small_onnx
 from benchmarks.measuring import Row, medians
 from tests.servers import Service
+from tests.service.dashboard.browsing import logged_in_client
 
 _TARGET = "target=onnxruntime@1.18"
 _RECORDED = "filters that find no model"
@@ -51,7 +52,7 @@ def _filled(service: Service, audits: int):
     first = service.audit({"model.onnx": small_onnx()}, model="m0")
     with closing(service.database()) as database:
         history.multiply(database, first["id"], audits)
-    return logged_in(service)
+    return logged_in_client(service)
 
 
 def _time_get(browser, route: str) -> float:

@@ -26,6 +26,7 @@ from store.database.tables import Audit, Tensor
 from store.results.analyses import graph_json
 from store.settings import Settings
 from tests.servers import ADMIN_TOKEN, Service
+from tests.service.dashboard.browsing import logged_in_client
 from workers.context import Context
 
 WRITERS = {"tensors": "many_tensors", "nodes": "onnx_nodes"}
@@ -104,8 +105,7 @@ class _Web:
 
     def __init__(self, service: Service, client: httpx.Client) -> None:
         self.service, self.client, self._process = service, client, None
-        csrf_token = re.findall(r'name="csrf_token" value="([^"]+)"', client.get("/login").text)[0]
-        client.post("/login", data={"token": ADMIN_TOKEN, "csrf_token": csrf_token})
+        client.cookies.update(logged_in_client(service).cookies)
 
     def restart(self) -> None:
         self.service.stop_web()
