@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import BinaryIO, Self
 
 _SYNC_BYTES = 2**23
+_BYTES_FOR_A_THREAD = 2**16
+"""Less is hashed sooner than it is handed over, and an upload may have thousands of small files."""
 
 
 class Writer:
@@ -26,7 +28,11 @@ class Writer:
             self._syncing.result()
 
     def write(self, data: bytes | memoryview, digest: "hashlib._Hash | None") -> None:
-        hashing = self._threads.submit(digest.update, data) if digest else None
+        hashing = None
+        if digest and len(data) >= _BYTES_FOR_A_THREAD:
+            hashing = self._threads.submit(digest.update, data)
+        elif digest:
+            digest.update(data)
         rest = memoryview(data)
         while rest:
             rest = rest[self._stream.write(rest) :]
