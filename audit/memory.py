@@ -26,6 +26,11 @@ def collect_rarely() -> None:
     gc.set_threshold(200_000, 50, 100)
 
 
+def collect_less_often() -> None:
+    """For a process that lives long. At Python's default, collections take a seventh of a service's time."""
+    gc.set_threshold(20_000)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return (
         isinstance(error, MemoryError)

@@ -38,10 +38,12 @@ def _reads_models() -> bool:
 
 
 def _run_command() -> int:
-    from audit.memory import collect_rarely
+    from audit.memory import collect_less_often, collect_rarely
 
     if _reads_models():
         collect_rarely()
+    else:
+        collect_less_often()
 
     import click
 

@@ -1,9 +1,12 @@
 """Servers that tests share. They start, and their libraries load, only when a test asks for them."""
 
+import gc
 import os
 from contextlib import ExitStack
 
 import pytest
+
+from audit.memory import collect_less_often
 
 # Before numpy loads: its threads slow audits down many times when the cores are busy.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -13,6 +16,7 @@ for _name in [name for name in os.environ if name.startswith("AWS_")]:
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
 )
+collect_less_often()
 
 
 def pytest_addoption(parser):
@@ -21,6 +25,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: starts, stops or stalls an installation of its own")
+
+
+def pytest_collection_finish():
+    """Every search for cycles would otherwise go through all the tests and their libraries."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

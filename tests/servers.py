@@ -24,6 +24,8 @@ from tests.programs import descendants, eventually
 _TIE = f"from workers.processes import die_with_parent; die_with_parent({os.getpid()})"
 COMMAND = [sys.executable, "-P", "-c", f"{_TIE}; from weighbridge._launcher import main; main()"]
 ADMIN_TOKEN = "admin-token-for-tests"
+_TLS = httpx.create_ssl_context()
+"""Shared, since loading the certificates takes longer than most requests."""
 
 
 def unique(prefix="model"):
@@ -151,7 +153,9 @@ class Service:
 
     def client(self, token=None, prefix="/api/v1"):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        client = httpx.Client(base_url=self.url + prefix, headers=headers, timeout=90, trust_env=False)
+        client = httpx.Client(
+            base_url=self.url + prefix, headers=headers, timeout=90, trust_env=False, verify=_TLS
+        )
         self._clients.append(client)
         return client
 

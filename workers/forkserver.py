@@ -26,7 +26,7 @@ from typing import Any, NoReturn
 from audit.analysis import analyse_upload, warm_up
 from audit.diff.uploads import StoredUpload, diff_uploads
 from audit.libraries import library_versions
-from audit.memory import is_out_of_memory, limit_memory
+from audit.memory import collect_less_often, is_out_of_memory, limit_memory
 from audit.values import tensor_values
 from audit.version import ANALYSER
 from workers.processes import die_with_parent
@@ -59,6 +59,7 @@ JOBS: dict[str, Callable[..., bytes]] = {"analyse": _analyse, "values": _read_va
 def main() -> None:
     # systemd signals every process of a service. A sandbox that died of it would use up an attempt.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    collect_less_often()
     jobs = socket.socket(fileno=0)
     with suppress(ConnectionError):
         jobs.sendall(_line(**_load_installation()))
