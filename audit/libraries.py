@@ -11,7 +11,9 @@ _DISTRIBUTIONS = {
     "ml_dtypes": "ml-dtypes",
     "numpy": "numpy",
     "onnx": "onnx",
+    "PIL.Image": "pillow",
     "xxhash": "xxhash",
+    "zlib_ng": "zlib-ng",
 }
 """By module."""
 

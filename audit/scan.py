@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -53,6 +54,8 @@ class _Results:
         self.figures: dict[Tensor, Figures] = {}
         self.crcs: dict[Checksum, int] = {}
         self.zeros = Zeros()
+        self._of_thread = threading.local()
+        """A thread keeps its buffers from one job to the next."""
 
     def _chunks(self, extent: Extent) -> Iterator[memoryview]:
         buffer = memoryview(bytearray(min(_CHUNK, extent.length)))
@@ -71,8 +74,11 @@ class _Results:
         self.hashes[file] = digest.hexdigest()
 
     def measure(self, tensors: Sequence[Tensor]) -> None:
-        with Reader(self.zeros.watch) as reader:
-            self.figures.update(Scanner(reader, self._work.advance).measure_all(tensors))
+        if not (own := vars(self._of_thread)):
+            own["reader"] = Reader(self.zeros.watch)
+            own["scanner"] = Scanner(own["reader"], self._work.advance)
+        with own["reader"]:
+            self.figures.update(own["scanner"].measure_all(tensors))
 
     def verify(self, declared: Sequence[Checksum]) -> None:
         for checksum in declared:

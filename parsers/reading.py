@@ -199,8 +199,11 @@ class Reader:
             yield from self._view(tensor, first, (half, *shape[1:]), strides)
             yield from self._view(tensor, first + half * strides[0], (shape[0] - half, *shape[1:]), strides)
 
-    def stored(self, tensor: Tensor) -> Iterator[tuple[int, Array]]:
-        """Blocks of stored elements in row-major order, each with the index of its first element."""
+    def stored(self, tensor: Tensor, step: int = BLOCK_BYTES) -> Iterator[tuple[int, Array]]:
+        """Blocks of stored elements in row-major order, each with the index of its first element.
+
+        A row-major type of whole bytes comes in blocks of `step` bytes.
+        """
         count = tensor.count
         if tensor.encoding and tensor.encoding.block:
             elements, size = tensor.encoding.block
@@ -212,7 +215,7 @@ class Reader:
         if bits < 8:
             blocks = (_unpack(raw, bits) for raw in self.raw(tensor, bytes_for(tensor.dtype, count)))
         elif is_row_major(tensor):
-            blocks = (self._elements(tensor, raw) for raw in self.raw(tensor, count * bits // 8))
+            blocks = (self._elements(tensor, raw) for raw in self.raw(tensor, count * bits // 8, step))
         else:
             blocks = (block for block in self._view(tensor, 0, tensor.shape, tensor.strides or ()))
         start = 0

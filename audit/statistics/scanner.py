@@ -11,11 +11,12 @@ import xxhash
 from audit.statistics.blocks import add_finite, batches, borrowed_scratch, every_nth
 from audit.statistics.channels import BATCH_BYTES, add_rows, row_width
 from audit.statistics.figures import CHUNK, SAMPLE, Figures, Sums, sample_step
-from audit.statistics.patterns import PatternCounts
+from audit.statistics.patterns import add_patterns
 from audit.statistics.rows import figures_of_rows
 from parsers.dtypes import DTYPES
 from parsers.model import Tensor
 from parsers.reading import (
+    BLOCK_BYTES,
     Reader,
     decode,
     has_patterns,
@@ -114,12 +115,12 @@ class Scanner:
             return self._by_values(tensor, digest)
 
     def _by_patterns(self, tensor: Tensor, digest: xxhash.xxh3_128) -> Figures:
-        counted = PatternCounts(DTYPES[tensor.dtype].bits, tensor.count)
-        for _, block in self._reader.stored(tensor):
+        counts = np.zeros(2 ** DTYPES[tensor.dtype].bits, np.int64)
+        # Each block also costs a pass over all the counts.
+        for _, block in self._reader.stored(tensor, 2 * BLOCK_BYTES):
             digest.update(block.data)
-            counted.add(block, self._scratch)
+            add_patterns(counts, block, self._scratch)
             self._advance(block.nbytes)
-        counts = counted.total()
         present = np.flatnonzero(counts)
         values = decode(tensor, present, 0).astype(np.float64)
         sums = Sums()
