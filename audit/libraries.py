@@ -3,6 +3,7 @@
 import importlib
 import platform
 from importlib import metadata
+from importlib.util import find_spec
 
 _DISTRIBUTIONS = {
     "gguf": "gguf",
@@ -11,11 +12,10 @@ _DISTRIBUTIONS = {
     "ml_dtypes": "ml-dtypes",
     "numpy": "numpy",
     "onnx": "onnx",
-    "PIL.Image": "pillow",
     "xxhash": "xxhash",
     "zlib_ng": "zlib-ng",
-}
-"""By module."""
+} | ({"ihist": "ihist"} if find_spec("ihist") else {})
+"""By module. Some platforms have no ihist."""
 
 
 def library_versions() -> dict[str, str | None]:

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+
 import numpy as np
 
 from parsers.reading import Array
 from parsers.scratch import Scratch
 
-_FEWEST_FOR_PILLOW = 2**17
-"""NumPy counts fewer bytes in less time than Pillow takes to hand over its counts."""
+HAS_IHIST = find_spec("ihist") is not None
+"""It is a dependency only where it has a wheel, which leaves out Linux on ARM."""
+_FEWEST_FOR_IHIST = 2**16
+"""Small models are done before it is loaded."""
 
 
 def add_patterns(counts: Array, block: Array, scratch: Scratch) -> None:
-    if block.itemsize == 1 and block.size >= _FEWEST_FOR_PILLOW:
-        whole = block.size // 4 * 4
-        counts += _byte_counts(block[:whole])[: counts.size]
-        block = block[whole:]
-    found = np.bincount(scratch.copy("work", block, np.intp))
+    """`block` is contiguous. NumPy takes three times as long, half of it under the interpreter's lock."""
+    if HAS_IHIST and block.size >= _FEWEST_FOR_IHIST:
+        import ihist
+
+        found = ihist.histogram(block, parallel=False)[: counts.size]
+    else:
+        found = np.bincount(scratch.copy("work", block, np.intp))
     counts[: found.size] += found
-
-
-def _byte_counts(block: Array) -> Array:
-    """As the histogram of a picture's four bands. Pillow does not widen each byte first, as NumPy must, and
-    holds up no other thread."""
-    from PIL import Image
-
-    picture = Image.frombuffer("RGBA", (block.size // 4, 1), block, "raw", "RGBA", 0, 1)
-    counts: Array = np.array(picture.histogram()).reshape(4, 256).sum(axis=0)
-    return counts

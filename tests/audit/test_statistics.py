@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from audit.statistics import patterns
 from audit.statistics.figures import BINS, SAMPLE
 from audit.statistics.scanner import Scanner
 from parsers import reading
@@ -48,11 +49,11 @@ def assert_agrees(figures, values):
 def test_random_bits_of_every_type_agree_with_float64_numpy(dtype, count):
     bits = DTYPES[dtype].bits
     raw = np.random.default_rng(count).integers(0, 256, (count * bits + 7) // 8, np.uint8)
-    patterns = raw
+    stored = raw
     if bits < 8:
         fields = np.unpackbits(raw, bitorder="little")[: count * bits].reshape(count, bits)
-        patterns = (fields << np.arange(bits)).sum(axis=1).astype(np.uint8)
-    values = patterns.view(getattr(ml_dtypes, dtype, None) or dtype)
+        stored = (fields << np.arange(bits)).sum(axis=1).astype(np.uint8)
+    values = stored.view(getattr(ml_dtypes, dtype, None) or dtype)
     assert_agrees(measure(Tensor("t", dtype, (count,), raw.size, raw.tobytes())), values)
 
 
@@ -88,10 +89,15 @@ def test_many_small_tensors_in_a_file_keep_their_own_figures(tmp_path):
         assert_agrees(figures[each], row)
 
 
-def test_a_large_tensor_of_bytes_has_an_exact_histogram():
-    values = np.random.default_rng(6).normal(3, 30, 1_000_001).round().clip(-127, 127).astype(np.int8)
+@pytest.mark.parametrize("has_ihist", sorted({False, patterns.HAS_IHIST}))
+@pytest.mark.parametrize("dtype", ["int8", "float16", "bfloat16"])
+def test_a_large_narrow_tensor_has_an_exact_histogram(monkeypatch, dtype, has_ihist):
+    monkeypatch.setattr(patterns, "HAS_IHIST", has_ihist)
+    values = np.random.default_rng(6).normal(3, 40, 1_000_001).clip(-128, 127).astype(dtype)
+    figures = measure(Tensor("t", dtype, values.shape, values.nbytes, values.tobytes()))
     expected = np.histogram(values.astype(float), BINS)[0].tolist()
-    assert measure(tensor("t", values)).histogram == {"counts": expected, "sampled": False}
+    assert figures.histogram == {"counts": expected, "sampled": False}
+    assert_agrees(figures, values)
 
 
 @pytest.mark.parametrize(
