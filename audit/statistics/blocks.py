@@ -10,14 +10,17 @@ from queue import LifoQueue
 import numpy as np
 
 from audit.statistics.figures import CHUNK, Sums
-from parsers.reading import BLOCK_BYTES, Array, Reader
+from parsers.reading import Array, Reader
 from parsers.scratch import Scratch
 from parsers.tensor import SubBlocks, Tensor
 
-BATCH = 3 * 2**20
-"""Elements at a time. With fewer, NumPy's calls are so short that threads mostly wait for each other."""
+BATCH = 3 * 2**19
+"""Elements at a time. More overflow the processor's cache. With fewer, NumPy's calls are so short that
+threads mostly wait for each other."""
 _MOST_AT_ONCE = 3
 """Threads that measure blocks. Each needs about 5 bytes for each element of a batch."""
+_WIDENED = 3 * 2**17
+"""Integers made 16 bits wide at a time, few enough to stay in the second-level cache."""
 _RARE = 32
 """Picking out a block costs about as much as searching this many where they are."""
 
@@ -36,21 +39,12 @@ def borrowed_scratch() -> Iterator[Scratch]:
         _idle.put(scratch)
 
 
-def batches(
-    reader: Reader, tensor: Tensor, block: tuple[int, int], scratch: Scratch
-) -> Iterator[tuple[int, Array]]:
+def batches(reader: Reader, tensor: Tensor, block: tuple[int, int]) -> Iterator[tuple[int, Array]]:
     """The index of each batch's first element, and one row of bytes for each of its blocks."""
     elements, size = block
-    total, per_batch = tensor.count // elements, BATCH // elements
-    # A batch is gathered from equal short reads, since every thread keeps its reader's buffer.
-    per_read = per_batch // -(-per_batch * size // BLOCK_BYTES)
-    per_batch -= per_batch % per_read
-    reads = reader.raw(tensor, total * size, per_read * size)
-    for first in range(0, total, per_batch):
-        rows = scratch.array("rows", (min(per_batch, total - first), size), np.uint8)
-        for at in range(0, len(rows), per_read):
-            rows[at : at + per_read] = next(reads).reshape(-1, size)
-        yield first * elements, rows
+    per_batch = BATCH // elements
+    for index, raw in enumerate(reader.raw(tensor, tensor.count // elements * size, per_batch * size)):
+        yield index * per_batch * elements, raw.reshape(-1, size)
 
 
 def every_nth(blocks: SubBlocks, first: int, step: int) -> Array:
@@ -110,11 +104,14 @@ def _moments(blocks: SubBlocks, largest: int, scratch: Scratch) -> tuple[float, 
     """The mean and the deviation. The variance is that within the sub-blocks plus that of their means."""
     integers, scales, offsets = blocks
     width, shape = integers.shape[1], scales.shape
-    wide = scratch.copy("work", integers, np.int16)
-    totals = wide.sum(1, np.int16, scratch.array("totals", shape, np.int16), keepdims=True)
-    wide *= wide
-    kind = np.int16 if width * largest**2 < 2**15 else np.int32
-    squares = wide.sum(1, kind, scratch.array("squares", shape, kind), keepdims=True)
+    totals = scratch.array("totals", shape, np.int16)
+    squares = scratch.array("squares", shape, np.int16 if width * largest**2 < 2**15 else np.int32)
+    step = max(_WIDENED // integers[0].size, 1)
+    for at in range(0, len(integers), step):
+        wide = scratch.copy("work", integers[at : at + step], np.int16)
+        np.add.reduce(wide, 1, totals.dtype, totals[at : at + step], keepdims=True)
+        wide *= wide
+        np.add.reduce(wide, 1, squares.dtype, squares[at : at + step], keepdims=True)
     means, spreads, steps = scratch.array("work", (3, scales.size), np.float64)
     means[:], steps[:] = totals.reshape(-1), scales.reshape(-1)
     # Both terms are exact, so nothing is lost in the subtraction.

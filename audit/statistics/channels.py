@@ -77,4 +77,5 @@ def add_rows(sums: Sums, rows: Array, start: int, channels: Channels, step: int,
     spread = math.sqrt((within + float(means.dot(means))) / len(rows))
     sums.merge(rows.size, *((low, 0.0) if low == high else (mean, spread)))
     picked = np.arange(-start % step, rows.size, step)
-    return _values(rows.take(picked), zeros[picked // width], scales[picked // width])
+    row = picked // width
+    return _values(rows.take(picked), zeros.take(row), scales.take(row))

@@ -17,10 +17,16 @@ _FEWEST_FOR_IHIST = 2**16
 
 def add_patterns(counts: Array, block: Array, scratch: Scratch) -> None:
     """`block` is contiguous. NumPy takes three times as long, half of it under the interpreter's lock."""
-    if HAS_IHIST and block.size >= _FEWEST_FOR_IHIST:
-        import ihist
-
-        found = ihist.histogram(block, parallel=False)[: counts.size]
-    else:
+    if not HAS_IHIST or block.size < _FEWEST_FOR_IHIST:
         found = np.bincount(scratch.copy("work", block, np.intp))
-    counts[: found.size] += found
+        counts[: found.size] += found
+        return
+    import ihist
+
+    found = ihist.histogram(block[: block.nbytes // 2 * 2].view(np.uint16), parallel=False)
+    if block.itemsize == 1:
+        # Bytes are counted in pairs, which takes half as long.
+        pairs = found.reshape(256, 256)
+        found = pairs.sum(0, np.uint32) + pairs.sum(1, np.uint32)
+        found[block[-1]] += block.size % 2
+    counts += found[: counts.size]

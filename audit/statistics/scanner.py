@@ -157,7 +157,7 @@ class Scanner:
     ) -> Figures:
         sums, step, samples = Sums(), sample_step(tensor.count), [np.empty(0, np.float32)]
         with borrowed_scratch() as scratch:
-            for start, rows in batches(self._reader, tensor, block, scratch):
+            for start, rows in batches(self._reader, tensor, block):
                 digest.update(rows.data)
                 blocks = unpack(rows, scratch)
                 samples.append(every_nth(blocks, -start % step, step))

@@ -58,11 +58,13 @@ def vectors(table: Array, indices: Array, scratch: Scratch, name: str) -> Array:
 
 def split(packed: Array, width: int, scratch: Scratch, name: str, run: int = 1) -> Array:
     """Integers of `width` bits. Each `run` of bytes gives all its lowest integers, then all the next."""
-    count, shifts = packed.shape[-1], np.arange(0, 8, width, dtype=np.uint8).reshape(-1, 1)
+    count, shifts = packed.shape[-1], np.arange(width, 8, width, dtype=np.uint8).reshape(-1, 1)
     runs = packed.reshape(-1, 1, run * count)
-    integers = scratch.array(name, (len(runs), len(shifts), run * count), np.uint8)
-    np.right_shift(runs, shifts, out=integers)
-    integers &= 2**width - 1
+    integers = scratch.array(name, (len(runs), 8 // width, run * count), np.uint8)
+    # The lowest need no shift, and the highest no mask.
+    np.bitwise_and(runs, 2**width - 1, out=integers[:, :1])
+    np.right_shift(runs, shifts, out=integers[:, 1:])
+    integers[:, 1:-1] &= 2**width - 1
     return integers.reshape(-1, count)
 
 

@@ -91,7 +91,7 @@ def test_blocks_of_one_repeated_byte(kind):
 @every_type
 def test_realistic_blocks_over_several_batches(kind, monkeypatch):
     monkeypatch.setattr("audit.statistics.blocks.BATCH", 2**17)
-    monkeypatch.setattr("audit.statistics.blocks.BLOCK_BYTES", 7000)
+    monkeypatch.setattr("audit.statistics.blocks._WIDENED", 40_000)
     some = blocks(kind, 2**16)
     rng = np.random.default_rng(0)
     rows = some[rng.integers(0, len(some), (2**18 + 2**12) // TYPES[CODES[kind]].elements)]
