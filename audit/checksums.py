@@ -6,21 +6,22 @@ from collections.abc import Iterable, Mapping
 
 from parsers.model import Checksum, Model
 from parsers.problems import Problem, RuleId, first_few
+from parsers.reading import Array
 
 
-def compute(checksum: Checksum, chunks: Iterable[memoryview]) -> int:
+def compute(checksum: Checksum, chunks: Iterable[Array]) -> int:
     crc = checksum.castagnoli_from or 0
     if checksum.castagnoli_from is None:
         # Ten times as fast as the zlib that Python usually has.
         from zlib_ng import zlib_ng
 
         for chunk in chunks:
-            crc = zlib_ng.crc32(chunk, crc)
+            crc = zlib_ng.crc32(chunk.data, crc)
     else:
         import google_crc32c
 
         for chunk in chunks:
-            crc = google_crc32c.extend(crc, bytes(chunk))
+            crc = google_crc32c.extend(crc, chunk)
     return crc
 
 

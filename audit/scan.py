@@ -18,10 +18,11 @@ from audit.statistics.figures import SAMPLE, Figures
 from audit.statistics.scanner import Scanner
 from parsers.model import Checksum, Model, Tensor
 from parsers.problems import Problem
-from parsers.reading import Reader, is_row_major
+from parsers.reading import Array, Reader, is_row_major
+from parsers.scratch import Scratch
 from parsers.upload import Extent, File
 
-_Item = TypeVar("_Item", Tensor, Checksum)
+_Item = TypeVar("_Item", File, Tensor, Checksum)
 _CHUNK = 2**21
 """Long, since a thread must wait for the interpreter's lock twice for each."""
 _JOB_BYTES = 32 * 2**20
@@ -45,6 +46,15 @@ class _Job(NamedTuple):
     run: Callable[[], None]
 
 
+class _Buffers(threading.local):
+    """Each thread has its own, and keeps them from one job to the next."""
+
+    def __init__(self, zeros: Zeros, work: Work) -> None:
+        self.reader = Reader(zeros.watch)
+        self.scanner = Scanner(self.reader, work.advance)
+        self.scratch = Scratch()
+
+
 class _Results:
     """What the jobs have read so far. No two write the same key."""
 
@@ -54,31 +64,28 @@ class _Results:
         self.figures: dict[Tensor, Figures] = {}
         self.crcs: dict[Checksum, int] = {}
         self.zeros = Zeros()
-        self._of_thread = threading.local()
-        """A thread keeps its buffers from one job to the next."""
+        self._own = _Buffers(self.zeros, work)
 
-    def _chunks(self, extent: Extent) -> Iterator[memoryview]:
-        buffer = memoryview(bytearray(min(_CHUNK, extent.length)))
+    def _chunks(self, extent: Extent) -> Iterator[Array]:
+        buffer = self._own.scratch.array("chunk", (min(_CHUNK, extent.length),), "uint8")
         with extent.local.open("rb", buffering=0) as stream:
             stream.seek(extent.offset)
             left = extent.length
-            while left and (length := stream.readinto(buffer[:left])):
+            while left and (length := stream.readinto(buffer[:left].data)):
                 left -= length
                 yield buffer[:length]
                 self._work.advance()
 
-    def hash(self, file: File) -> None:
-        digest = hashlib.sha256()
-        for chunk in self._chunks(Extent(file.local, 0, file.size)):
-            digest.update(chunk)
-        self.hashes[file] = digest.hexdigest()
+    def hash(self, files: Sequence[File]) -> None:
+        for file in files:
+            digest = hashlib.sha256()
+            for chunk in self._chunks(Extent(file.local, 0, file.size)):
+                digest.update(chunk.data)
+            self.hashes[file] = digest.hexdigest()
 
     def measure(self, tensors: Sequence[Tensor]) -> None:
-        if not (own := vars(self._of_thread)):
-            own["reader"] = Reader(self.zeros.watch)
-            own["scanner"] = Scanner(own["reader"], self._work.advance)
-        with own["reader"]:
-            self.figures.update(own["scanner"].measure_all(tensors))
+        with self._own.reader:
+            self.figures.update(self._own.scanner.measure_all(tensors))
 
     def verify(self, declared: Sequence[Checksum]) -> None:
         for checksum in declared:
@@ -109,7 +116,8 @@ def _jobs(
     so that starts first, and the largest files do."""
     files = sorted(dict.fromkeys(model.files), key=lambda file: -file.size)
     tensors = [tensor for tensor in model.tensors if tensor.file not in skipped]
-    jobs = [_Job(f.path, -1, partial(found.hash, f)) for f in files if f.path not in hashed]
+    unhashed = _batches((file for file in files if file.path not in hashed), lambda file: file.size)
+    jobs = [_Job(batch[0].path, -1, partial(found.hash, batch)) for batch in unhashed]
     jobs.append(_Job(None, 0, partial(found.measure, list(filterfalse(_is_spread, tensors)))))
     for batch in _batches(filter(_is_spread, tensors), lambda tensor: tensor.nbytes):
         jobs.append(_Job(batch[0].file, batch[0].offset or 0, partial(found.measure, batch)))
