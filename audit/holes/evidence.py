@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from audit.holes.rows import Rows
-from audit.holes.runs import PAGE, Piece, Run, data_bytes, is_counted_in_bytes
+from audit.holes.runs import PAGE, Piece, Run, data_bytes
 from audit.learned import Learned
 from audit.statistics.figures import Figures
 from parsers.model import Tensor
@@ -49,7 +49,6 @@ class Evidence:
         self,
         runs: Iterable[Run],
         figures: Mapping[Tensor, Figures],
-        zero_bytes: Mapping[Tensor, int],
         learned: Learned,
         reader: Reader,
     ) -> None:
@@ -60,8 +59,7 @@ class Evidence:
         for run in runs:
             for piece in run.pieces:
                 if (tensor := piece.tensor) not in self._rows:
-                    zeros = zero_bytes.get(tensor) if is_counted_in_bytes(tensor) else figures[tensor].zeros
-                    self._rows[tensor] = Rows(tensor, zeros or 0, reader)
+                    self._rows[tensor] = Rows(tensor, figures[tensor], reader)
                 self._rows[tensor].add(piece)
                 if run.stop == run.file.size:
                     in_tails.add(tensor)

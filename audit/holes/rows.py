@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from audit.holes.runs import Piece, data_bytes, is_counted_in_bytes
+from audit.holes.runs import Piece, data_bytes
+from audit.statistics.figures import Figures
 from parsers.dtypes import DTYPES
 from parsers.model import Tensor
 from parsers.reading import Array, Reader
@@ -17,6 +18,21 @@ from parsers.reading import Array, Reader
 _MIN_ROW = 32
 _MAX_UNITS = 16_384
 """Of a longer row, only so much is read."""
+
+
+def _is_counted_in_bytes(tensor: Tensor) -> bool:
+    """Whether zero bytes and zero values are different things in it."""
+    info = DTYPES.get(tensor.dtype)
+    return bool(tensor.encoding) or info is None or info.bits < 8 or info.kind == "complex"
+
+
+def _zero_units(tensor: Tensor, figures: Figures, reader: Reader) -> int:
+    """Few tensors hold a run, so reading those again is cheaper than counting the zero bytes of all."""
+    was_read = figures.fingerprint is not None
+    if not (was_read and _is_counted_in_bytes(tensor)):
+        return figures.zeros or 0
+    blocks = reader.raw(tensor, min(data_bytes(tensor), tensor.nbytes))
+    return sum(raw.size - int(np.count_nonzero(raw)) for raw in blocks)
 
 
 class Cut(NamedTuple):
@@ -35,12 +51,11 @@ class Cut(NamedTuple):
 class Rows:
     """A tensor as it is stored. A unit is an element, or a byte of a packed or encoded type."""
 
-    def __init__(self, tensor: Tensor, zeros: int, reader: Reader) -> None:
-        """`zeros` counts units."""
+    def __init__(self, tensor: Tensor, figures: Figures, reader: Reader) -> None:
         self._tensor, self._reader = tensor, reader
-        self.unit = 1 if is_counted_in_bytes(tensor) else max(DTYPES[tensor.dtype].bits // 8, 1)
+        self.unit = 1 if _is_counted_in_bytes(tensor) else max(DTYPES[tensor.dtype].bits // 8, 1)
         self.units = data_bytes(tensor) // self.unit
-        self.zeros = zeros
+        self.zeros = _zero_units(tensor, figures, reader)
         steps = tensor.strides or range(len(tensor.shape), 0, -1)
         axes = sorted(zip(steps, tensor.shape, strict=True), key=lambda axis: -axis[0])
         shape = [size for _, size in axes if size > 1]
@@ -52,7 +67,7 @@ class Rows:
         self.count = self.units // self.width
         self.live = self.count
         """The rows that are not wholly in runs."""
-        self._live_zeros = zeros
+        self._live_zeros = self.zeros
 
     def add(self, piece: Piece) -> None:
         """Call with the tensor's part of every run, before any is judged."""
@@ -88,7 +103,7 @@ class Rows:
         rest = replace(self._tensor, data=self._tensor.data_from(start * self.unit))
         raw = b"".join(part.tobytes() for part in self._reader.raw(rest, (stop - start) * self.unit))
         units = np.frombuffer(raw, f"{'>' if self._tensor.big_endian else '<'}u{self.unit}")
-        is_float = not is_counted_in_bytes(self._tensor) and DTYPES[self._tensor.dtype].kind == "float"
+        is_float = not _is_counted_in_bytes(self._tensor) and DTYPES[self._tensor.dtype].kind == "float"
         return units & (2 ** (8 * self.unit - 1) - 1) if is_float else units
 
     def left(self, cut: Cut) -> Array:

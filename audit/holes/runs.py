@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, chain
@@ -14,7 +14,6 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from parsers.dtypes import DTYPES
 from parsers.model import Model, Tensor
 from parsers.reading import Array
 from parsers.upload import Extent, File
@@ -59,12 +58,6 @@ def data_bytes(tensor: Tensor) -> int:
     return sum(extent.length for extent in _extents(tensor))
 
 
-def is_counted_in_bytes(tensor: Tensor) -> bool:
-    """Whether zero bytes and zero values are different things in it."""
-    info = DTYPES.get(tensor.dtype)
-    return bool(tensor.encoding) or info is None or info.bits < 8 or info.kind == "complex"
-
-
 def _place(tensor: Tensor, offset: int) -> Iterator[tuple[Path, int]]:
     for extent in _extents(tensor):
         if 0 <= offset < extent.length:
@@ -91,8 +84,9 @@ def _reach(stream: BinaryIO, origin: int, limit: int) -> int:
 def _bounds(file: File, offsets: array[int]) -> array[int]:
     """The start and the stop, in turn, of each run that holds one of the offsets."""
     bounds, stop = array("q"), -1
+    np.asarray(offsets).sort()
     with file.open() as stream:
-        for offset in map(int, np.sort(offsets)):
+        for offset in offsets:
             if offset > stop and 0 <= offset <= file.size:
                 start, stop = _reach(stream, offset, 0), _reach(stream, offset, file.size)
                 if stop - start >= PAGE:
@@ -153,14 +147,10 @@ class Zeros:
     """Watches what a Reader reads, and notes where runs may be."""
 
     def __init__(self) -> None:
-        self.zero_bytes: Counter[Tensor] = Counter()
-        """Of the tensors that are counted in bytes."""
         self._spots: dict[Tensor, array[int]] = defaultdict(lambda: array("q"))
         """The length and the offset of stretches of zeros, in turn."""
 
     def watch(self, tensor: Tensor, offset: int, raw: Array) -> None:
-        if is_counted_in_bytes(tensor):
-            self.zero_bytes[tensor] += raw.size - int(np.count_nonzero(raw))
         found = [
             (0, offset + start)
             for start in (0, max(raw.size - _WORD, 0))
@@ -175,10 +165,11 @@ class Zeros:
                 spots[:] = array("q", chain(*heapq.nlargest(_MAX_SPOTS, _pairs(spots))))
 
     def runs(self, model: Model) -> Runs:
-        """Those that were seen, and those in which the parser met a problem."""
+        """Those that were seen, and those in which the parser met a problem. This uses up the notes."""
         files = {file.path: file for file in model.files if file not in model.auxiliary}
         offsets: dict[Path, array[int]] = defaultdict(lambda: array("q"))
-        for tensor, spots in self._spots.items():
+        while self._spots:
+            tensor, spots = self._spots.popitem()
             for local, offset in (place for spot in spots[1::2] for place in _place(tensor, spot)):
                 offsets[local].append(offset)
         for problem in model.problems:

@@ -63,7 +63,7 @@ def find(model: Model, scanned: Scan, learned: Learned, problems: Iterable[Probl
         if problem.rule in _OF_LAYOUT and problem not in of_checksums:
             by_file[problem.file].append(problem)
     with Reader() as reader:
-        evidence = Evidence(runs, scanned.figures, scanned.zeros.zero_bytes, learned, reader)
+        evidence = Evidence(runs, scanned.figures, learned, reader)
         holes = {
             (run.file, run.start)
             for run in runs

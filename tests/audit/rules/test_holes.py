@@ -9,7 +9,11 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from audit.holes.rows import Rows
 from audit.judgement import has_invalid_size
+from audit.scan import scan
+from parsers.paths import find_models
+from parsers.reading import Reader
 from tests.auditing import analyse, audit_folder, errors, findings
 from tests.parsers.ncnn import builders as ncnn
 from tests.parsers.onnx import builders as onnx
@@ -262,3 +266,16 @@ def test_padding_and_truncation_in_zeros_are_not_called_holes(tmp_path, change):
     model.graph.initializer[2].CopyFrom(numpy_helper.from_array(blank(70, 70), "c"))
     report = onnx.audit(change(model.SerializeToString()), tmp_path)
     assert [f["rule"] for f in errors(report)] == ["file.corrupt"]
+
+
+def test_a_tensor_of_blocks_is_judged_by_its_zero_bytes_and_not_its_zero_values(tmp_path):
+    path = as_gguf(tmp_path)
+    punch(path, 2 * PAGE, 3 * PAGE)
+    expected = {
+        each.name: int((each.data.view(np.uint8) == 0).sum()) for each in gguf.GGUFReader(path).tensors
+    }
+    for _, model in find_models([path]):
+        figures = scan(model, {}, (), None).figures
+        with Reader() as reader:
+            assert {t.name: Rows(t, figures[t], reader).zeros for t in model.tensors} == expected
+    assert sum(expected.values()) > PAGE
