@@ -19,6 +19,7 @@ from store.database.connection import Database
 from store.database.schema import migrate
 from store.settings import Settings
 from tests.programs import descendants, eventually
+from tests.serving import InThread
 
 # Tied to the test run, so that killing that leaves no server behind.
 _TIE = f"from workers.processes import die_with_parent; die_with_parent({os.getpid()})"
@@ -225,7 +226,7 @@ class Received:
         return Webhook(secret).verify(self.body, self.headers)
 
 
-class Receiver:
+class Receiver(InThread):
     """Answers with each of `replies` in turn, a status or (status, headers), and after them with 200.
 
     While `answering` is clear, it holds its answers back.
@@ -256,14 +257,9 @@ class Receiver:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/hook"
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
     def __exit__(self, *_):
         self.answering.set()
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__()
 
     def wait_for(self, count):
         eventually(lambda: len(self.received) >= count)

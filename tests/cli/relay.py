@@ -3,11 +3,12 @@
 import select
 import socket
 import socketserver
-import threading
 from contextlib import suppress
 
+from tests.serving import InThread
 
-class Relay:
+
+class Relay(InThread):
     """The reply to the first request that starts with `lose` is dropped, and `on_loss` is called.
 
     A connection is cut, and `on_loss` is called, each time that `sent` reaches one of `cuts`.
@@ -21,14 +22,6 @@ class Relay:
         )
         self._server.daemon_threads = True
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
 
     def accept(self, client):
         """The socket to relay from, after any handshake."""

@@ -2,13 +2,14 @@
 
 import itertools
 import socket
-import threading
 from contextlib import closing
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.serving import InThread
 
-class Balancer:
+
+class Balancer(InThread):
     """Passes each request that arrives whole to the next of `ports`.
 
     `change` may alter or cut its body, and `status` may alter the status of its reply.
@@ -41,11 +42,3 @@ class Balancer:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.port = self._server.server_port
         self.url = f"http://127.0.0.1:{self.port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()

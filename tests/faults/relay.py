@@ -4,8 +4,10 @@ import threading
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.serving import InThread
 
-class Relay:
+
+class Relay(InThread):
     """For requests without a body. A DELETE waits for `release`, even if its sender has died."""
 
     def __init__(self, s3):
@@ -40,11 +42,6 @@ class Relay:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.variables = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self._server.server_port}"}
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
     def __exit__(self, *_):
         self.release.set()
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__()

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import re
-import threading
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
@@ -21,13 +20,14 @@ from service.app import create_app
 from service.signing_key import NoKey, use_signing_key
 from store.settings import Settings
 from tests.servers import unique
+from tests.serving import InThread
 from workers.context import Context
 
 CLIENT_ID = "weighbridge"
 DISCOVERY, KEYS, TOKEN, USERINFO = "/.well-known/openid-configuration", "/jwks", "/oauth2/token", "/userinfo"
 
 
-class Provider:
+class Provider(InThread):
     """oidc-provider-mock, made to check PKCE. `edits` has, by path, a function that rewrites a JSON reply."""
 
     def __init__(self):
@@ -40,14 +40,9 @@ class Provider:
         self.url = f"http://localhost:{self._server.server_port}"
         self._http = httpx.Client(base_url=self.url, trust_env=False)
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
     def __exit__(self, *_):
         self._http.close()
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__()
 
     def settings(self, groups):
         return {

@@ -1,12 +1,13 @@
 """A loopback reverse proxy that serves one service under a path, and nothing outside it."""
 
-import threading
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.serving import InThread
 
-class Proxy:
+
+class Proxy(InThread):
     """Like nginx by default, it does not pass on the Host header. `strips` can be changed while it runs."""
 
     def __init__(self, port, root):
@@ -38,11 +39,3 @@ class Proxy:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}{root}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
