@@ -3,7 +3,8 @@
 import importlib
 import platform
 from importlib import metadata
-from importlib.util import find_spec
+
+from audit.statistics.patterns import HAS_IHIST
 
 _DISTRIBUTIONS = {
     "gguf": "gguf",
@@ -14,7 +15,7 @@ _DISTRIBUTIONS = {
     "onnx": "onnx",
     "xxhash": "xxhash",
     "zlib_ng": "zlib-ng",
-} | ({"ihist": "ihist"} if find_spec("ihist") else {})
+} | ({"ihist": "ihist"} if HAS_IHIST else {})
 """By module. Some platforms have no ihist."""
 
 

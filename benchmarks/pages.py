@@ -9,6 +9,7 @@ import ctypes
 import re
 import tempfile
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,8 +23,7 @@ from benchmarks.installations import installation
 from benchmarks.measuring import MIB, Row, model
 from service.app import create_app
 from store.database.schema import migrate
-from store.database.tables import Audit, Tensor
-from store.results.analyses import graph_json
+from store.database.tables import Audit, Graph, Tensor
 from store.settings import Settings
 from tests.servers import ADMIN_TOKEN, Service
 from tests.service.dashboard.browsing import logged_in_client
@@ -262,7 +262,8 @@ def _worker_row(service: Service, what: str, audit: _Audit, usage: _Usage) -> Ro
         analysis_id = session.get(Audit, audit["id"]).analysis_id
         lengths = select(func.sum(func.length(cast(Tensor.document, Text))))
         text = session.scalar(lengths.filter_by(analysis_id=analysis_id))
-        text += sum(len(graph_json(session, analysis_id, view) or b"") for view in ("stored", "runtime"))
+        for graph in session.scalars(select(Graph.document).filter_by(analysis_id=analysis_id)):
+            text += len(zlib.decompress(graph))
     return Row(
         f"The worker, outside its sandbox, for {what}",
         f"grows by {usage.growth / MIB:,.0f} MiB",

@@ -17,8 +17,8 @@ from store.blobs.files import files_of
 from store.blobs.integrity import ContentLost, require_present
 from store.database.tables import Audit
 from store.queues import comparisons
-from store.results.analyses import load_graph
 from store.results.compared import ComparedTensors
+from store.results.graphs import load_graph
 from store.results.reports import analysis_id_of
 from workers.broker import COMPARISONS
 

@@ -13,10 +13,9 @@ from audit.diff.companions import MAX_SETTINGS
 from audit.diff.graphs.changes import MAX_NODES, NODE_STATUSES, GraphDiff, NodeStatus, unchanged
 from audit.diff.result import CompanionsDiff, Diff, PartChange
 from audit.diff.streamed import Streamed, tally
-from audit.diff.weights import Basis, Elements, LeftOut, Lineage, Side, TensorChange, WeightsDiff
+from audit.diff.weights import SIDES, Basis, Elements, LeftOut, Lineage, Side, TensorChange, WeightsDiff
 from audit.report import Description
 
-_SIDES: tuple[Side, ...] = ("before", "after")
 _Entry = TypeVar("_Entry", bound=Any)
 
 
@@ -77,7 +76,7 @@ def _rows(part: ComparedPart) -> list[TensorChange]:
     """In the order of `rows.rank`."""
     if part.diff:
         return part.diff["tensors"]
-    return next(_lone_rows(side, model) for side in _SIDES if (model := part.on(side)))
+    return next(_lone_rows(side, model) for side in SIDES if (model := part.on(side)))
 
 
 def _merged(parts: Sequence[ComparedPart], own: Sequence[list[TensorChange]]) -> list[TensorChange]:
@@ -113,15 +112,15 @@ def joined_weights(basis: Basis, parts: Sequence[ComparedPart]) -> WeightsDiff:
     """The overall error is that of the worst part, which a large part would otherwise hide."""
     diffs = [part.diff for part in parts if part.diff]
     unread = {side for diff in diffs for side in diff["unreadable"]}
-    before, after = ([name for diff in diffs for name in diff["left_out"][side]] for side in _SIDES)
-    old, new = (None if side in unread else sum(part.size(side) for part in parts) for side in _SIDES)
+    before, after = ([name for diff in diffs for name in diff["left_out"][side]] for side in SIDES)
+    old, new = (None if side in unread else sum(part.size(side) for part in parts) for side in SIDES)
     own = list(map(_rows, parts))
     return rows.weights_diff(
         basis,
         _merged(parts, own),
         _lineage(parts, own),
         Elements(before=old, after=new),
-        [side for side in _SIDES if side in unread],
+        [side for side in SIDES if side in unread],
         max((diff["error"] for diff in diffs if diff["error"]), key=lambda e: e["relative"], default=None),
         LeftOut(before=before, after=after),
     )

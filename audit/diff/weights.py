@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 Basis = Literal["values", "figures"]
 Side = Literal["before", "after"]
+SIDES: tuple[Side, Side] = ("before", "after")
 Status = Literal["changed", "added", "removed", "converted", "same"]
 STATUSES: tuple[Status, ...] = ("changed", "added", "removed", "converted", "same")
 ConversionId = Literal[

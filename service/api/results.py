@@ -14,6 +14,7 @@ from service.auth import requires
 from service.openapi import documented_as
 from service.state import reading
 from service.streaming import detached_reading
+from store.database.inflating import inflated_pieces
 from store.database.tables import GraphKind
 from store.inventory.audits import get_audit
 from store.results import analyses, graphs, parts, reports
@@ -96,6 +97,6 @@ def get_graph(audit_id: int, query: GraphQuery) -> Response:
         audit = get_audit(session, audit_id)
         part = parts.graph_part(session, audit, query.view, query.part)
         document = graphs.compressed_graph(session, reports.analysis_id_of(audit), query.view, part)
-    reply = Response(graphs.json_pieces(document), mimetype="application/json")
-    reply.content_length = sum(map(len, graphs.json_pieces(document)))
+    reply = Response(inflated_pieces(document), mimetype="application/json")
+    reply.content_length = sum(map(len, inflated_pieces(document)))
     return reply

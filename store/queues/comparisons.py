@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from store.database.columns import now
 from store.database.connection import insert
+from store.database.inflating import inflated_pieces
 from store.database.tables import Audit, Comparison
 from store.errors import NotFound
 from store.queues import jobs
@@ -18,7 +19,6 @@ MAX_WAITING = 20
 """For one model. Any reader may ask for a comparison, and a model with n audits has n * n of them."""
 RETRY_AFTER = timedelta(minutes=5)
 """A failure is the answer for so long. By then a limit may have been raised, or a file sent again."""
-_CHUNK = 2**14
 
 count_due = partial(jobs.count_due, Comparison)
 
@@ -75,9 +75,9 @@ def pack(lines: Iterable[str]) -> bytes:
 
 
 def unpacked_lines(document: bytes) -> Iterator[str]:
-    unpacker, line = zlib.decompressobj(), bytearray()
-    for start in range(0, len(document), _CHUNK):
-        *ends, rest = unpacker.decompress(document[start : start + _CHUNK]).split(b"\n")
+    line = bytearray()
+    for piece in inflated_pieces(document):
+        *ends, rest = piece.split(b"\n")
         for end in ends:
             yield (line + end + b"\n").decode()
             line.clear()

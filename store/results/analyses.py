@@ -11,13 +11,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from audit.parts import is_bundle
-from audit.report import Analysis, GraphView, TensorEntry
+from audit.report import Analysis, TensorEntry
 from audit.serialised import SerialisedAnalysis
 from audit.version import ANALYSER
 from store.database.bulk import PackedRows, insert_rows
 from store.database.connection import insert
 from store.database.paging import Page, Window, fetch_page
 from store.database.tables import Graph, GraphKind, StoredAnalysis, Tensor
+from store.results.graphs import load_graph
 from store.results.tensor_rows import NewRows, all_tensors, tensors_in
 
 _GRAPH_FIELDS: dict[GraphKind, str] = {"stored": "graph", "runtime": "runtime_graph"}
@@ -91,17 +92,6 @@ def load_analysis(
             load_graph(session, analysis_id, view) if graphs and not is_bundle(analysis) else None
         )
     return cast(Analysis, analysis)
-
-
-def graph_json(session: Session, analysis_id: int, view: GraphKind, part: int = 0) -> bytes | None:
-    """`part` is a position in a bundle's `parts`."""
-    document = session.scalar(select(Graph.document).filter_by(analysis_id=analysis_id, view=view, part=part))
-    return None if document is None else zlib.decompress(document)
-
-
-def load_graph(session: Session, analysis_id: int, view: GraphKind, part: int = 0) -> GraphView | None:
-    text = graph_json(session, analysis_id, view, part)
-    return None if text is None else cast(GraphView, json.loads(text))
 
 
 def list_tensors(

@@ -1,17 +1,17 @@
-"""Reads a stored graph in pieces, since its text can take hundreds of megabytes."""
+"""Finds the stored graphs of an analysis."""
 
+import json
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from typing import cast
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from audit.report import GraphView
 from store.database.tables import Graph, GraphKind, StoredAnalysis
 from store.errors import NotFound
-
-_PIECE_BYTES = 2**16
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,19 +32,16 @@ def find_graph(session: Session, analysis_id: int, view: GraphKind, part: int) -
     return None if created_at is None else GraphKey(analysis_id, view, part, created_at)
 
 
+def _document(session: Session, analysis_id: int, view: GraphKind, part: int) -> bytes | None:
+    return session.scalar(select(Graph.document).filter_by(analysis_id=analysis_id, view=view, part=part))
+
+
+def load_graph(session: Session, analysis_id: int, view: GraphKind, part: int = 0) -> GraphView | None:
+    document = _document(session, analysis_id, view, part)
+    return None if document is None else cast(GraphView, json.loads(zlib.decompress(document)))
+
+
 def compressed_graph(session: Session, analysis_id: int, view: GraphKind, part: int) -> bytes:
-    document = session.scalar(select(Graph.document).filter_by(analysis_id=analysis_id, view=view, part=part))
-    if document is None:
+    if (document := _document(session, analysis_id, view, part)) is None:
         raise NotFound(f"This audit has no {view} graph.")
     return document
-
-
-def json_pieces(compressed: bytes) -> Iterator[bytes]:
-    inflater = zlib.decompressobj()
-    # What one call leaves of its input is copied, so the input comes in pieces too.
-    for start in range(0, len(compressed), _PIECE_BYTES):
-        rest = compressed[start : start + _PIECE_BYTES]
-        while rest:
-            yield inflater.decompress(rest, _PIECE_BYTES)
-            rest = inflater.unconsumed_tail
-    yield inflater.flush()

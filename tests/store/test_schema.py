@@ -12,7 +12,8 @@ from store.database.schema import alembic_config, migrate
 from store.database.tables import Audit, AuditFile, Base, Facet, JudgedFinding, Model, StoredAnalysis
 from store.errors import SetupError
 from store.inventory.audits import AuditFilter, list_audits
-from store.results.analyses import all_tensors, compress, load_graph
+from store.results.analyses import all_tensors, compress
+from store.results.graphs import load_graph
 from store.results.reports import load_report
 from tests.store.rows import add_result
 

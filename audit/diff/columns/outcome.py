@@ -14,11 +14,10 @@ from audit.diff.columns.moves import as_moved, moves
 from audit.diff.columns.pairing import agree, is_unreadable, pair
 from audit.diff.columns.table import NONE, Array, Table, in_batches, in_pieces
 from audit.diff.streamed import Streamed
-from audit.diff.weights import STATUSES, Elements, Lineage, Side, TensorChange, WeightsDiff
+from audit.diff.weights import SIDES, STATUSES, Elements, Lineage, TensorChange, WeightsDiff
 from audit.report import Description
 
 _CHANGED, _ADDED, _REMOVED, _CONVERTED, _SAME = range(len(STATUSES))
-_SIDES: tuple[Side, Side] = ("before", "after")
 _BATCH = 256
 """Rows made at a time. Each part of a bundle holds so many while their rows are merged."""
 
@@ -74,7 +73,7 @@ class _Changes:
                 elements = table.kinds[kind].elements
                 layer = rows.layer_in(name) or node or name
                 if lone:
-                    yield rows.lone_row(name, elements, _SIDES[added], layer, weight, unreadable)
+                    yield rows.lone_row(name, elements, SIDES[added], layer, weight, unreadable)
                     continue
                 yield {
                     "before": name,
@@ -131,5 +130,5 @@ def outcome(table: Table, before: Description, after: Description) -> WeightsDif
         changes.rows(),
         lineage,
         Elements(before=before["summary"]["parameters"], after=after["summary"]["parameters"]),
-        [side for n, side in enumerate(_SIDES) if incomplete[n] or unread[table.sides[n]].any()],
+        [side for n, side in enumerate(SIDES) if incomplete[n] or unread[table.sides[n]].any()],
     )

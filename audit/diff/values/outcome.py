@@ -20,10 +20,18 @@ from audit.diff.values.pairs import Pair, Pairing
 from audit.diff.values.sides import Side, Weight
 from audit.diff.values.source import Source
 from audit.diff.values.views import View
-from audit.diff.weights import Elements, LeftOut, Lineage, Moved, TensorChange, ValueDifference, WeightsDiff
+from audit.diff.weights import (
+    SIDES,
+    Elements,
+    LeftOut,
+    Lineage,
+    Moved,
+    TensorChange,
+    ValueDifference,
+    WeightsDiff,
+)
 from audit.diff.weights import Side as SideName
 
-_SIDES: tuple[SideName, SideName] = ("before", "after")
 _FIGURES = itemgetter("min", "max", "mean", "std")
 _SIMILAR = 0.5
 """Fine-tuning leaves weights closer than this. Independent ones are about 1.4 apart."""
@@ -185,7 +193,7 @@ def outcome(pairing: Pairing) -> WeightsDiff:
     elements = Elements(before=None, after=None)
     lone: list[list[Weight]] = [[], []]
     unreadable: list[SideName] = []
-    for index, (name, side) in enumerate(zip(_SIDES, pairing.sides, strict=True)):
+    for index, (name, side) in enumerate(zip(SIDES, pairing.sides, strict=True)):
         left_out[name] += side.parameters
         if side.weights or not side.incomplete:
             elements[name] = sum(weight.count for weight in side.weights if weight.learned)

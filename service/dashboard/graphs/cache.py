@@ -8,8 +8,9 @@ from cachetools import LRUCache, cached
 from service.dashboard.graphs.flow import Flow, flow_of
 from service.dashboard.graphs.index import GraphIndex, Scope
 from service.state import reading
+from store.database.inflating import inflated_pieces
 from store.database.tables import GraphKind
-from store.results.graphs import GraphKey, compressed_graph, find_graph, json_pieces
+from store.results.graphs import GraphKey, compressed_graph, find_graph
 
 _INDEX_BYTES = 40 * 2**20
 _FLOW_BYTES = 20 * 2**20
@@ -34,7 +35,7 @@ def graph_index(analysis_id: int, view: GraphKind, part: int) -> GraphIndex | No
 def _index(key: GraphKey) -> GraphIndex:
     with reading() as session:
         compressed = compressed_graph(session, key.analysis_id, key.view, key.part)
-    return GraphIndex(json_pieces(compressed))
+    return GraphIndex(inflated_pieces(compressed))
 
 
 @cached(

@@ -11,7 +11,7 @@ from service.dashboard.graphs.index import GraphIndex
 from service.dashboard.graphs.marks import locate
 from service.dashboard.graphs.scopes import maker_of, readers_of, scope_at
 from service.dashboard.graphs.search import search
-from store.results.graphs import json_pieces
+from store.database.inflating import inflated_pieces
 from tests.service.dashboard.graphs.building import graph, indexed, item_named, node
 
 LONG = {"name": "text", "value": 'é"graphs":[]}\N{SNOWMAN}' * 20_000, "default": False, "label": None}
@@ -53,11 +53,11 @@ def test_the_text_of_a_graph_is_never_held_whole(is_in_subgraph):
     compressed = zlib.compress(text, 1)
     tracemalloc.start()
     try:
-        index = GraphIndex(json_pieces(compressed))
+        index = GraphIndex(inflated_pieces(compressed))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (index.scopes[-1].node_count, b"".join(json_pieces(compressed))) == (2000, text)
+    assert (index.scopes[-1].node_count, b"".join(inflated_pieces(compressed))) == (2000, text)
     assert peak < len(text) / 4
 
 
