@@ -10,6 +10,8 @@ from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from audit import checksums
 from audit.cores import Progress, Work
 from audit.holes.runs import Zeros
@@ -19,7 +21,6 @@ from audit.statistics.scanner import Scanner
 from parsers.model import Checksum, Model, Tensor
 from parsers.problems import Problem
 from parsers.reading import Array, Reader, is_row_major
-from parsers.scratch import Scratch
 from parsers.upload import Extent, File
 
 _Item = TypeVar("_Item", File, Tensor, Checksum)
@@ -52,7 +53,6 @@ class _Buffers(threading.local):
     def __init__(self, zeros: Zeros, work: Work) -> None:
         self.reader = Reader(zeros.watch)
         self.scanner = Scanner(self.reader, work.advance)
-        self.scratch = Scratch()
 
 
 class _Results:
@@ -67,7 +67,7 @@ class _Results:
         self._own = _Buffers(self.zeros, work)
 
     def _chunks(self, extent: Extent) -> Iterator[Array]:
-        buffer = self._own.scratch.array("chunk", (min(_CHUNK, extent.length),), "uint8")
+        buffer = np.empty(min(_CHUNK, extent.length), np.uint8)
         with extent.local.open("rb", buffering=0) as stream:
             stream.seek(extent.offset)
             left = extent.length

@@ -7,8 +7,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from audit.diff.values import measuring, search, source
+from audit.analysis import analyse_model
+from audit.diff.values import compare_values, measuring, search, source
 from parsers.model import Model
+from parsers.paths import find_models
 from tests.audit.diff_values.comparing import compared, in_memory, is_same, normal, outline, relative
 from tests.audit.models import save_safetensors, tensor
 from tests.auditing import write_files
@@ -210,9 +212,10 @@ def test_a_transposed_pair_is_compared_in_tiles_with_progress(tmp_path, monkeypa
     after = before.T.copy()
     after[-1, -1] += 1
     paths = [save_safetensors(tmp_path / name, {"w": array}) for name, array in (("a", before), ("b", after))]
-    heard = []
+    models, heard = [model for _, model in find_models(paths)], []
+    analyses = [analyse_model(model, graphs=False) for model in models]
     tracemalloc.start()
-    found = compared(*paths, lambda *progress: heard.append(progress))
+    found = compare_values(*models, *analyses, lambda *progress: heard.append(progress))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found["error"] == pytest.approx({"relative": relative(before, after.T), "max": 1}, rel=1e-4)
