@@ -40,6 +40,14 @@ def _most_threads() -> int:
     return _MOST_THREADS
 
 
+def _keep_freed_memory() -> None:
+    """glibc returns freed memory to the system, so each tensor's temporary arrays would cost page faults.
+
+    Once a larger block has been freed, it keeps up to twice that size.
+    """
+    bytes(2**21)
+
+
 class _Abandoned(Exception):
     """Ends a job whose result is no longer wanted."""
 
@@ -70,6 +78,7 @@ class Work:
             return [job() for job in jobs]
         from concurrent.futures import ThreadPoolExecutor
 
+        _keep_freed_memory()
         pool = ThreadPoolExecutor(threads)
         try:
             try:
