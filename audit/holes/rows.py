@@ -31,8 +31,7 @@ def _zero_units(tensor: Tensor, figures: Figures, reader: Reader) -> int:
     was_read = figures.fingerprint is not None
     if not (was_read and _is_counted_in_bytes(tensor)):
         return figures.zeros or 0
-    blocks = reader.raw(tensor, min(data_bytes(tensor), tensor.nbytes))
-    return sum(raw.size - int(np.count_nonzero(raw)) for raw in blocks)
+    return sum(raw.size - int(np.count_nonzero(raw)) for raw in reader.raw(tensor, data_bytes(tensor)))
 
 
 class Cut(NamedTuple):

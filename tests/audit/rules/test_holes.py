@@ -12,8 +12,11 @@ from onnx import numpy_helper
 from audit.holes.rows import Rows
 from audit.judgement import has_invalid_size
 from audit.scan import scan
+from audit.statistics.scanner import Scanner
 from parsers.paths import find_models
 from parsers.reading import Reader
+from parsers.tensor import Tensor
+from parsers.upload import Extent
 from tests.auditing import analyse, audit_folder, errors, findings
 from tests.parsers.ncnn import builders as ncnn
 from tests.parsers.onnx import builders as onnx
@@ -279,3 +282,13 @@ def test_a_tensor_of_blocks_is_judged_by_its_zero_bytes_and_not_its_zero_values(
         with Reader() as reader:
             assert {t.name: Rows(t, figures[t], reader).zeros for t in model.tensors} == expected
     assert sum(expected.values()) > PAGE
+
+
+def test_the_zero_bytes_of_a_view_are_counted_over_all_the_storage_that_it_spans(tmp_path):
+    storage = zeroed(dense(64, 64) + 1j * dense(64, 64, seed=1), slice(40, 56)).astype(np.complex64)
+    (path := tmp_path / "storage").write_bytes(data := storage.tobytes()[: -32 * 8])
+    view = Tensor(
+        "w", "complex64", (64, 32), 64 * 32 * 8, data=(Extent(path, 0, len(data)),), strides=(64, 1)
+    )
+    with Reader() as reader:
+        assert Rows(view, Scanner(reader).measure(view), reader).zeros == data.count(0)
