@@ -45,7 +45,7 @@ def _keep_freed_memory() -> None:
 
     Once a larger block has been freed, it keeps up to twice that size.
     """
-    bytes(2**21)
+    bytes(2**19)
 
 
 class _Abandoned(Exception):
@@ -73,12 +73,12 @@ class Work:
 
     def run(self, jobs: Sequence[Callable[[], _Result]]) -> list[_Result]:
         """Starts the jobs in order. Results, and the first error, are in that order however they finish."""
+        _keep_freed_memory()
         threads = min(usable_cores(), _most_threads(), len(jobs), 1 + self._total // _BYTES_FOR_A_THREAD)
         if threads <= 1:
             return [job() for job in jobs]
         from concurrent.futures import ThreadPoolExecutor
 
-        _keep_freed_memory()
         pool = ThreadPoolExecutor(threads)
         try:
             try:
