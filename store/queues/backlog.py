@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from store.database.columns import now
 from store.database.tables import Audit, Comparison, Delivery, Webhook
 from store.queues.deliveries import is_due
+from store.queues.jobs import is_unfinished
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,7 @@ class Backlog:
 def job_backlog(table: type[Audit] | type[Comparison], session: Session) -> Backlog:
     due = table.due_at <= now()
     figures = select(func.count(), func.count(case((due, 1))), func.min(case((due, table.created_at))))
-    return _backlog(*session.execute(figures.where(table.due_at.is_not(None))).one())
+    return _backlog(*session.execute(figures.where(is_unfinished(table))).one())
 
 
 def delivery_backlog(session: Session) -> Backlog:

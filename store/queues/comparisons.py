@@ -46,7 +46,7 @@ def ask(session: Session, before: Audit, after: Audit) -> None:
     if set(session.scalars(both.with_for_update(read=True, key_share=True))) != {before.id, after.id}:
         raise NotFound("One of the audits was deleted.")
     waiting = select(func.count()).select_from(Comparison).join(Audit, Audit.id == Comparison.after_id)
-    waiting = waiting.where(Comparison.due_at.is_not(None), Audit.model_id == after.model_id)
+    waiting = waiting.where(jobs.is_unfinished(Comparison), Audit.model_id == after.model_id)
     if session.scalars(waiting).one() >= MAX_WAITING:
         raise QueueFull(f"{MAX_WAITING} comparisons of this model are waiting already. Ask again later.")
     queued = {"status": "queued", "attempts": 0, "due_at": jobs.at_once(), "created_at": now()}

@@ -1,7 +1,7 @@
 """Jobs that cannot be lost. The row is the truth: a worker claims it, renews its lease, and ends it."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
@@ -28,6 +28,11 @@ class Claim:
 def at_once() -> datetime:
     """A due time that has passed even for a worker whose clock is a little behind."""
     return now() - _CLOCK_SKEW
+
+
+def is_unfinished(table: JobTable) -> ColumnElement[bool]:
+    """For IS NOT NULL, SQLite would read the whole table and not the index."""
+    return table.due_at > datetime.fromtimestamp(0, UTC)
 
 
 def count_due(table: JobTable, session: Session, at_most: int) -> int:

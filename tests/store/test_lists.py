@@ -9,6 +9,7 @@ from store.inventory.audits import AuditFilter, list_audits
 from store.inventory.models import get_model, list_models
 from store.inventory.references import resolve
 from store.inventory.search import Search, search_models
+from store.queues.backlog import job_backlog
 from store.queues.submissions import find_baseline
 from tests.store.rows import claim_next
 
@@ -37,6 +38,7 @@ QUERIES = {
     "version": lambda session: resolve(session, "m1", "7"),
     "latest": lambda session: resolve(session, "m1", "latest"),
     "queue": lambda session: claim_next(session, 30),
+    "backlog": lambda session: job_backlog(Audit, session),
 }
 
 
